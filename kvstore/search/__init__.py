@@ -1,0 +1,1 @@
+"""Nearest-key search over fetched sentences. Importing a module here loads torch."""

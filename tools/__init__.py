@@ -1,0 +1,1 @@
+"""The `knnmt` and `kvstore` commands. Heavy imports wait until a command runs."""

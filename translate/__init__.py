@@ -1,0 +1,1 @@
+"""Subset kNN-MT and kNN-LM for Hugging Face models."""
