@@ -1,0 +1,1 @@
+"""Named workloads, each beside its baseline. Run one as `python -m benchmarks.NAME`."""

@@ -1,0 +1,41 @@
+"""Running Numba kernels on torch's threads, safely.
+
+A kernel comes as a pair: `serial(part, parts, *args)` does one share of the work, and `parallel(parts, *args)`
+calls it in a `prange`. Numba's thread pools abort in a forked child or when two threads enter at once, so those
+callers get the serial form.
+"""
+
+import functools
+import os
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import torch
+
+_pool = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
+
+
+@functools.cache
+def _pool_size() -> int:
+    threads = torch.get_num_threads()
+    size: int = numba.get_num_threads()  # Starts the pool, which resets OpenMP's thread count.
+    torch.set_num_threads(threads)
+    return size
+
+
+def run(serial: Callable[..., None], parallel: Callable[..., None], items: int, *args: Any) -> None:
+    """Run a kernel whose work divides into at most `items` shares."""
+    threads = torch.get_num_threads()
+    if min(threads, items) < 2 or not _pool.acquire(blocking=False):
+        serial(0, 1, *args)
+        return
+    try:
+        threads = min(threads, _pool_size())
+        numba.set_num_threads(threads)
+        parallel(min(threads, items), *args)
+    finally:
+        _pool.release()
