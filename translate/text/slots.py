@@ -1,0 +1,136 @@
+"""Slots, the stretches of a source that masks stand for, and their return to a model's output."""
+
+import re
+from bisect import bisect_left
+from collections import Counter
+from dataclasses import dataclass
+from itertools import pairwise
+
+from translate.text.patterns import PLACEHOLDER, placeholders, sequential, tags, unbalanced
+
+# A capital and a number reads as a name to models of any family, and they copy names.
+MASK_LETTER = "Z"
+MASK = re.compile(MASK_LETTER + r"(\d{1,6})")
+
+_BETWEEN_MASKS = re.compile(rf"(?:(?!{MASK.pattern}).)+", re.DOTALL)
+_SYNTAX = re.compile(r"[%{}<>$&]")
+_BINDS_RIGHT = re.compile(r"<\w[^<>]*(?<!/)>$|(?s:.*)\s$")  # Ends in an opening tag or white space.
+_BINDS_LEFT = re.compile(r"</|\s")
+_CLOSING = " .,:;!?…。！？"
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    text: str
+    before: str  # The neighbouring characters in the source; empty at its ends.
+    after: str
+    place: float  # 0 at the start of the source, 1 if only closing punctuation follows.
+
+
+def fill_slots(output: str, slots: list[Slot], source: str, head: str, tail: str) -> str:
+    """Return `output`, between `head` and `tail`, with each slot once and no other placeholder."""
+    prose = _BETWEEN_MASKS.sub(lambda text: PLACEHOLDER.sub("", text[0]), output)
+    for strict in (False, True):
+        # A stray "%" or "<" can form a new placeholder with what is put beside it: then try without.
+        gaps, order = _locate(_SYNTAX.sub("", prose) if strict else prose, slots)
+        text = head + _assemble(gaps, _legal_order([slots[i] for i in order], slots), strict) + tail
+        if _agrees(text, source):
+            return text
+    return source
+
+
+def _agrees(text: str, source: str) -> bool:
+    return (
+        Counter(placeholders(text)) == Counter(placeholders(source))
+        and sequential(text) == sequential(source)
+        and Counter(MASK.findall(text)) == Counter(MASK.findall(source))
+    )
+
+
+def _locate(output: str, slots: list[Slot]) -> tuple[list[str], list[int]]:
+    """Give every slot a position. Returns the text around the slots, and their order."""
+    parts = MASK.split(output)
+    written = [int(number) - 1 for number in parts[1::2]]
+    missing = sorted(set(range(len(slots))) - set(written), reverse=True)
+    pieces, length = [parts[0]], len(parts[0])
+    at: dict[int, int] = {}
+    for index, gap in zip(written, parts[2::2], strict=True):
+        if index in at or not 0 <= index < len(slots):
+            # A repeated or unknown mask most likely stands where a dropped one belongs.
+            index = missing.pop() if missing else -1
+        if index >= 0:
+            at[index] = length
+        elif not pieces[-1] or pieces[-1].endswith(" "):
+            gap = gap.lstrip(" ")
+        pieces.append(gap)
+        length += len(gap)
+    prose = "".join(pieces)
+    _place_dropped(prose, slots, at)
+    written_rank = {index: rank for rank, index in enumerate(at)}
+    order = sorted(at, key=lambda i: (at[i], written_rank[i]))
+    cuts = [0, *(at[i] for i in order), len(prose)]
+    return [prose[start:end] for start, end in pairwise(cuts)], order
+
+
+def _place_dropped(prose: str, slots: list[Slot], at: dict[int, int]) -> None:
+    """Put each dropped slot at the word boundary that best matches its place in the source."""
+    end = len(prose.rstrip(_CLOSING))
+    boundaries = [0, *(space.start() for space in re.finditer(" ", prose[:end])), end]
+    for index, slot in enumerate(slots):
+        if index not in at:
+            position = boundaries[bisect_left(boundaries, slot.place * end)]
+            if slot.place == 1 and not slot.after:
+                position = len(prose)
+            at[index] = max(position, at.get(index - 1, 0))
+
+
+def _legal_order(written: list[Slot], slots: list[Slot]) -> list[Slot]:
+    """Keep the model's order, except where it swaps sequential arguments or breaks nesting."""
+
+    def restored(bound: list[Slot]) -> list[Slot]:
+        members, in_order = set(bound), iter(bound)
+        return [next(in_order) if slot in members else slot for slot in written]
+
+    def nesting(order: list[Slot]) -> list[tuple[bool, str]]:
+        return unbalanced("".join(slot.text for slot in order))
+
+    order = restored([slot for slot in slots if sequential(slot.text)])
+    if nesting(order) != nesting(slots):
+        order = restored([slot for slot in slots if sequential(slot.text) or tags(slot.text)])
+    return order
+
+
+def _assemble(gaps: list[str], order: list[Slot], strict: bool) -> str:
+    parts = []
+    for left, gap, right in zip([None, *order], gaps, [*order, None], strict=True):
+        gap = _respace(gap, left, right)
+        if strict and left and left.after == " " and not gap.startswith(" "):
+            gap = " " + gap
+        parts += [gap, right.text if right else ""]
+    return "".join(parts)
+
+
+def _respace(gap: str, left: Slot | None, right: Slot | None) -> str:
+    """Space the text between two slots (or a slot and an end) as the source did."""
+    core = gap.strip(" ")
+    if not core:
+        apart = left and right and not (left.text[-1].isspace() or right.text[0].isspace())
+        return " " if apart else ""
+    lead = trail = ""
+    if left and not (left.after != " " and _BINDS_RIGHT.match(left.text[max(left.text.rfind("<"), 0) :])):
+        lead = _space(left.after, core[0], gap[0] == " ")
+    if right and not (right.before != " " and _BINDS_LEFT.match(right.text)):
+        trail = _space(right.before, core[-1], gap[-1] == " ")
+    return lead + core + trail
+
+
+def _space(in_source: str, in_output: str, spaced: bool) -> str:
+    """The space beside a slot, given the neighbour that it had and the one that it has now."""
+    if in_source == in_output or (is_spaced_script(in_source) and in_output.isalnum()):
+        return ""
+    return " " if spaced or is_spaced_script(in_output) else ""
+
+
+def is_spaced_script(char: str) -> bool:
+    """Whether `char` is a digit or a letter of a script that puts spaces between words."""
+    return char.isalnum() and not ("\u0e00" <= char <= "\u109f" or "\u2e80" <= char <= "\u9fff")
