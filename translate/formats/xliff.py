@@ -1,0 +1,88 @@
+"""XLIFF 1.2 and 2: where its segments are, and reading them."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from translate.formats import markup
+from translate.formats.files import FilePath, opened
+from translate.formats.languages import LanguagePair
+from translate.formats.markup import Codes, Element, local_name
+from translate.formats.records import Unit
+
+# How `fill` marks its work in version 1.2 and in version 2. Reading skips what is still so marked.
+REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
+REVIEW_2 = {"state": "translated", "subState": "subset-knn:needs-review"}
+
+
+class Segment(NamedTuple):
+    source: Element
+    target: Element | None
+
+
+def declared_languages(holder: Element) -> tuple[Element, str | None, str | None]:
+    """The element that states the languages of a <trans-unit> or <segment>, and those languages."""
+    if local_name(holder) == "segment":
+        root = holder.getroottree().getroot()
+        return root, root.get("srcLang"), root.get("trgLang")
+    file = next(holder.iterancestors("{*}file"), holder)
+    target = holder.find("{*}target")
+    own = None if target is None else target.get(markup.XML_LANG)
+    return file, file.get("source-language"), file.get("target-language") or own
+
+
+def segments(holder: Element) -> list[Segment]:
+    """The marked segments of a holder, or its whole source and target if it has none."""
+    source, segmented, target = (holder.find(f"{{*}}{name}") for name in ("source", "seg-source", "target"))
+    marks, targets = _marks(segmented), _marks(target)
+    if marks and (targets or is_empty(target)):
+        return [Segment(mark, targets.get(mid)) for mid, mark in marks.items()]
+    return [] if source is None else [Segment(source, target)]
+
+
+def _marks(element: Element | None) -> dict[str, Element]:
+    marks = () if element is None else element.iter("{*}mrk")
+    return {mark.get("mid"): mark for mark in marks if mark.get("mtype") == "seg"}
+
+
+def is_empty(element: Element | None) -> bool:
+    """Whether an element is missing, or holds neither text nor codes."""
+    return element is None or not any(part.text.strip() for part in Codes().parts(element))
+
+
+def is_source_copy(holder: Element, segment: Segment) -> bool:
+    """Whether the target only repeats the source, under a state that says it awaits translation."""
+    source, target = Codes().pair(*segment)
+    return source == target and _marked(holder).get("state") in ("new", "needs-translation", "initial")
+
+
+def _marked(holder: Element) -> Element:
+    """The element that carries the state."""
+    target = holder.find("{*}target")
+    return holder if target is None or local_name(holder) == "segment" else target
+
+
+def read_xliff(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
+    with opened(path) as file:
+        for unit in markup.stream(file, "xliff", ["trans-unit", "unit"], path):
+            if local_name(unit) == "trans-unit":
+                yield _read(unit, unit.get("id"), languages)
+            holders = unit.findall("{*}segment")
+            for number, holder in enumerate(holders, 1):
+                part = f"/{holder.get('id', number)}" if len(holders) > 1 else ""
+                yield _read(holder, unit.get("id", "") + part, languages)
+    if languages.seen and not languages.found:
+        raise languages.refusal(path)
+
+
+def _read(holder: Element, key: str | None, languages: LanguagePair) -> Unit:
+    direction = languages.direction(*declared_languages(holder)[1:])
+    if not direction:
+        return Unit(key, [], "without both languages")
+    state = _marked(holder)
+    if any(all(state.get(name) == value for name, value in mark.items()) for mark in (REVIEW_1, REVIEW_2)):
+        return Unit(key, [], "machine-translated and not reviewed")
+    texts = [Codes().pair(*segment) for segment in segments(holder)]
+    copies = [is_source_copy(holder, segment) for segment in segments(holder)] if state.get("state") else []
+    if copies and all(copies):
+        return Unit(key, [], "untranslated")
+    return Unit(key, texts if direction > 0 else [(target, source) for source, target in texts])
