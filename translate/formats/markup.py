@@ -1,5 +1,6 @@
 """Parsing XML safely, and turning the inline codes of TMX and XLIFF into text."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
@@ -15,7 +16,7 @@ XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
 # Nothing outside the document is read, and libxml2's limits on depth, size and expansion stay on.
 _SAFE: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "load_dtd": False}
-_LIMITS = "elements may nest 256 deep, and a text may take 10 MB"
+_LIMITS = "elements may nest 256 deep, a text may take 10 MB, and entities may not multiply its size"
 _ENDS = {"ept": "bpt", "ex": "bx", "ec": "sc"}
 
 
@@ -28,7 +29,7 @@ def _syntax_errors(name: object) -> Iterator[None]:
     try:
         yield
     except etree.XMLSyntaxError as error:
-        if "XML_PARSE_HUGE" in error.msg or "resource limit" in error.msg.lower():
+        if re.search("XML_PARSE_HUGE|[Rr]esource limit|amplification", error.msg):
             raise InputError(f"{name}, line {error.lineno}: past a limit on XML ({_LIMITS}).") from error
         raise InputError(f"{name} is not well-formed XML: {error.msg}.") from error
 

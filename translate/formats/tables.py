@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from translate.errors import InputError
 from translate.formats.files import FilePath, read_lines, suffix
-from translate.formats.languages import LanguagePair, distance, is_common
+from translate.formats.languages import LanguagePair, is_common
 from translate.formats.records import Unit
 
 _SAMPLE_LINES = 200  # The header and the separator are looked for in these.
@@ -21,7 +21,7 @@ _ROLES = {
     "id": r"id|key|tuid",
 }
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
-_NAMING = "name them source and target, or by their language tags"
+_NAMING = "name the two texts source and target, or by their language tags"
 
 _Row = tuple[int, list[str]]
 
@@ -49,16 +49,31 @@ def _find_fields(names: tuple[str, ...], source_lang: str, target_lang: str) -> 
     )  # id is Indonesian.
 
 
-def _rows(lines: Iterable[str], separator: str, quoted: bool, path: FilePath) -> Iterator[_Row]:
+class _Dialect(NamedTuple):
+    separator: str
+    quoted: bool
+    padded: bool  # A space follows each separator.
+
+
+class _Layout(NamedTuple):
+    dialect: _Dialect
+    fields: _Fields
+    width: int
+    header_line: int  # The last line that is not data; 0 without a header.
+
+    def fits(self, cells: list[str]) -> bool:
+        return len(cells) > max(self.fields[:2]) and not any(cell.strip() for cell in cells[self.width :])
+
+
+def _rows(lines: Iterable[str], dialect: _Dialect, path: FilePath) -> Iterator[_Row]:
     """The rows that are not empty, each with the number of its first line."""
-    if not quoted:
+    if not dialect.quoted:
         for number, line in enumerate(lines, 1):
             if line.strip():
-                yield number, [_unquote(cell) for cell in line.split(separator)]
+                yield number, [_unquote(cell) for cell in line.split(dialect.separator)]
         return
-    reader = csv.reader(
-        (line + "\n" for line in lines), delimiter=separator, strict=True, skipinitialspace=True
-    )
+    ended = (line + "\n" for line in lines)
+    reader = csv.reader(ended, delimiter=dialect.separator, strict=True, skipinitialspace=dialect.padded)
     number = 1
     try:
         for cells in reader:
@@ -76,91 +91,75 @@ def _unquote(cell: str) -> str:
     return cell[1:-1].replace('""', '"') if '""' in cell[1:-1] and _QUOTED.fullmatch(cell) else cell
 
 
-class _Layout(NamedTuple):
-    separator: str
-    quoted: bool
-    fields: _Fields
-    width: int
-    header_line: int  # The last line that is not data.
+def _dialects(sample: list[str], path: FilePath) -> Iterator[_Dialect]:
+    """The ways in which the file may be written, likeliest first."""
+    lines = [line for line in sample if line.strip()]
+    is_csv = suffix(path) == ".csv"
+    if not is_csv and not all(line.startswith('"') and line.rstrip("\t").endswith('"') for line in lines):
+        yield _Dialect("\t", quoted=False, padded=False)
+    for separator in ",;\t|" if is_csv else "\t,;|":
+        yield _Dialect(separator, quoted=True, padded=all(f"{separator} " in line for line in lines))
 
 
-def _layouts(
-    sample: list[str], separators: str, languages: LanguagePair, path: FilePath
-) -> Iterator[tuple[Any, _Layout]]:
+def _layouts(sample: list[str], languages: LanguagePair, path: FilePath) -> Iterator[tuple[Any, _Layout]]:
     """Each way to read the sample, with a key by which the best one sorts first."""
-    all_quoted = all(
-        line.startswith('"') and line.rstrip("\t").endswith('"') for line in sample if line.strip()
-    )
-    dialects = [
-        (s, quoted) for s in separators for quoted in ((True,) if s != "\t" or all_quoted else (False, True))
-    ]
-    for rank, (separator, quoted) in enumerate(dialects):
+    for rank, dialect in enumerate(_dialects(sample, path)):
         rows: list[_Row] = []
         try:
-            rows.extend(_rows(sample, separator, quoted, path))
+            rows.extend(_rows(sample, dialect, path))
         except InputError:  # The sample may end within a quoted cell; if not, the full read reports it.
             if len(sample) < _SAMPLE_LINES:
                 rows.append((len(sample) + 1, []))
-        for number, cells in rows[:_TITLE_ROWS]:
-            if fields := _find_fields(tuple(cells), languages.source, languages.target):
-                layout = _Layout(separator, quoted, fields, len(cells), number)
-                break
-        else:
-            first = next((cells for _, cells in rows[:_TITLE_ROWS] if len(cells) > 1), None)
-            if first is None:
-                continue
-            layout = _Layout(separator, quoted, _Fields(0, 1, None), 2, 0)
-        misfits = sum(not _fits(cells, layout) for number, cells in rows if number > layout.header_line)
-        yield (not layout.header_line, misfits / len(rows), rank), layout
+        if layout := _layout(rows[:_TITLE_ROWS], dialect, languages):
+            misfits = sum(not layout.fits(cells) for number, cells in rows if number > layout.header_line)
+            yield (not layout.header_line, misfits / len(rows), rank), layout
 
 
-def _fits(cells: list[str], layout: _Layout) -> bool:
-    return len(cells) > max(layout.fields[:2]) and not any(cell.strip() for cell in cells[layout.width :])
+def _layout(rows: list[_Row], dialect: _Dialect, languages: LanguagePair) -> _Layout | None:
+    for number, cells in rows:
+        if fields := _find_fields(tuple(cells), languages.source, languages.target):
+            return _Layout(dialect, fields, len(cells), number)
+    return _Layout(dialect, _Fields(0, 1, None), 2, 0) if any(len(cells) > 1 for _, cells in rows) else None
 
 
 def read_table(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
     lines = read_lines(path)
     sample = list(islice(lines, _SAMPLE_LINES))
-    separators = ",;\t|" if suffix(path) == ".csv" else "\t,;|"
-    layouts = list(_layouts(sample, separators, languages, path))
-    if not layouts:
-        if any(line.strip() for line in sample):
-            raise InputError(
-                f"{path} has no columns; separate source and target with a tab, comma or semicolon."
-            )
+    if not any(line.strip() for line in sample) and len(sample) < _SAMPLE_LINES:
         return
+    layouts = list(_layouts(sample, languages, path))
+    if not layouts:
+        raise InputError(f"{path} has no columns; separate source and target with a tab, comma or semicolon.")
     layout = min(layouts)[1]
-    rows = _rows(chain(sample, lines), layout.separator, layout.quoted, path)
-    for position, (number, cells) in enumerate(rows):
+    source, target, key = layout.fields
+    for position, (number, cells) in enumerate(_rows(chain(sample, lines), layout.dialect, path)):
         if number <= layout.header_line:
             continue
-        if not layout.header_line and position < _TITLE_ROWS:
-            _refuse_other_languages(cells, languages, path)
-        if not _fits(cells, layout):
+        if not layout.header_line and position == 0 and _is_header(cells):
+            raise _wrong_fields(cells, languages, path)
+        if not layout.fits(cells):
             remedy = (
-                "check its separators and quotes" if layout.header_line else f"add a header row and {_NAMING}"
+                "check its separators and quotes" if layout.header_line else f"add a header and {_NAMING}"
             )
             raise InputError(
-                f"{path}, line {number}: {len(cells)} columns separated by {layout.separator!r} "
-                f"where {layout.width} are expected; {remedy}."
+                f"{path}, line {number}: expected {layout.width} columns separated by "
+                f"{layout.dialect.separator!r} but found {len(cells)}; {remedy}."
             )
-        source, target, key = layout.fields
-        yield Unit(
-            cells[key].strip() if key is not None and key < len(cells) else None,
-            [(cells[source], cells[target])],
-        )
+        name = cells[key].strip() if key is not None and key < len(cells) else None
+        yield Unit(name, [(cells[source], cells[target])])
 
 
-def _refuse_other_languages(names: list[str], languages: LanguagePair, path: FilePath) -> None:
-    tags = [
-        name.strip() for name in names if len(name) < 40 and name.strip().lower() != "id" and is_common(name)
-    ]
-    wanted = any(
-        distance(tag, lang) is not None for tag in tags for lang in (languages.source, languages.target)
-    )
-    if len(tags) > 1 and (wanted or len(tags) == len(names)) and distance(tags[0], tags[1]) != 0:
-        languages.seen.update(tags)
-        raise languages.refusal(path)
+def _is_header(cells: list[str]) -> bool:
+    """Whether two different cells name a role or a language, which text and its translation hardly do."""
+    names = {cell.strip().lower() for cell in cells if len(cell) < 40}
+    return sum(is_common(name) or bool(re.fullmatch("|".join(_ROLES.values()), name)) for name in names) > 1
+
+
+def _wrong_fields(names: list[str], languages: LanguagePair, path: FilePath) -> InputError:
+    languages.seen.update(name.strip() for name in names if name.strip().lower() != "id" and is_common(name))
+    if languages.seen:
+        return languages.refusal(path)
+    return InputError(f"{path} has the fields {', '.join(names)[:200]}; {_NAMING}.")
 
 
 def read_json_lines(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
@@ -185,8 +184,7 @@ def read_json_lines(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
             None if key is None else str(key), [(values[fields.source] or "", values[fields.target] or "")]
         )
     if unmatched is not None and not matched:
-        _refuse_other_languages(unmatched, languages, path)
-        raise InputError(f"{path} has the fields {', '.join(unmatched)[:200]}; for the two texts, {_NAMING}.")
+        raise _wrong_fields(unmatched, languages, path)
 
 
 def _record(line: str, where: str) -> dict[str, Any]:

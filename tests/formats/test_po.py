@@ -1,0 +1,135 @@
+import shutil
+import subprocess
+
+import polib
+import pytest
+
+from translate.errors import InputError
+from translate.formats import can_fill, fill, read_memory
+
+HEADER = r"""msgid ""
+msgstr ""
+"Language: de_DE\n"
+"Content-Type: text/plain; charset=UTF-8\n"
+"Plural-Forms: nplurals=2; plural=(n != 1);\n"
+"""
+DONE = r"""
+#. Odd   layout stays.
+msgctxt "menu"
+msgid "Open"
+msgstr   "Öff"
+  "nen"
+msgid "Open"
+msgstr "\"Offen\"\t\303\244"
+
+msgid "%d cat"
+msgid_plural "%d cats"
+msgstr[0] "%d Katze"
+msgstr[1] "%d Katzen"
+
+#, fuzzy
+msgid "Close"
+msgstr "Nah"
+
+#~ msgid "Old"
+#~ msgstr ""
+#~ "Alt"
+"""
+TODO = r"""
+#: main.c:1
+#, c-format
+msgid "say \"%s\"\n"
+"twice\n"
+msgstr ""
+
+#| msgid "a dog"
+msgid "one dog"
+msgid_plural "%d dogs"
+msgstr[0] ""
+msgstr[1] ""
+"""
+FILLED = r"""
+#: main.c:1
+#, fuzzy, c-format
+msgid "say \"%s\"\n"
+"twice\n"
+msgstr ""
+"ßay \"%s\"\n"
+"twice\n"
+
+#, fuzzy
+#| msgid "a dog"
+msgid "one dog"
+msgid_plural "%d dogs"
+msgstr[0] "one dog"
+msgstr[1] "%d dogß"
+"""
+PAIRS = [("Open", "Öffnen"), ("Open", '"Offen"\tä'), ("%d cat", "%d Katze"), ("%d cats", "%d Katzen")]
+
+
+def translate(texts):
+    return [text.strip().replace("s", "ß").replace("%ß", "%s") for text in texts]
+
+
+def test_reading(read):
+    assert read("a.po", HEADER + DONE + TODO) == PAIRS
+    assert read.skipped == {"fuzzy": 1, "obsolete": 1, "untranslated": 2}
+    assert read("a.po", HEADER + DONE, "de", "en") == [pair[::-1] for pair in PAIRS]
+
+
+def test_the_declared_charset_is_used(read):
+    content = "# Jürgen\n" + HEADER.replace("UTF-8", "ISO-8859-1") + 'msgid "Size"\nmsgstr "Größe"'
+    assert read("a.po", content, encoding="latin-1") == [("Size", "Größe")]
+
+
+def test_mo_gives_the_pairs_of_its_po(read):
+    entries = 'msgctxt "a"\nmsgid "ox"\nmsgid_plural "oxen"\nmsgstr[0] "Öx"\nmsgstr[1] "Öxe"\n\n'
+    content = f'{HEADER}\n{entries}msgctxt "b"\nmsgid "Go"\nmsgstr "Los"\n'
+    assert read("a.mo", polib.pofile(content).to_binary()) == read("a.po", content)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.po", HEADER.replace("de_DE", "fr"), "languages are en, fr"),
+        ("a.po", HEADER + '"X-Source-Language: ja\\n"', "languages are de_DE, ja"),
+        ("a.po", HEADER + 'msgid "a\nmsgstr "b"', "line 6: not valid PO"),
+        ("a.po", HEADER + 'msgid "a"\n', "line 6: .*lacks"),
+        ("a.po", HEADER.replace("UTF-8", "runes"), "charset runes"),
+        ("a.mo", "just text", "not a readable MO"),
+    ],
+)
+def test_refusals_name_the_cause(read, name, content, message):
+    with pytest.raises(InputError, match=message):
+        read(name, content)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_filling_changes_only_untranslated_entries(write, newline):
+    path = write("a.po", (HEADER + DONE + TODO).replace("\n", newline))
+    assert can_fill(path) and not can_fill("a.txt")
+    filled, count = fill(path, "en", "de", translate)
+    assert (filled.decode(), count) == ((HEADER + DONE + FILLED).replace("\n", newline), 2)
+    assert fill(write("a.po", filled), "en", "de", None) == (filled, 0)
+    assert len(list(read_memory(path, "en", "de"))) == len(PAIRS)
+
+
+def test_a_form_that_serves_many_numbers_keeps_the_number(write):
+    rule = "3; plural=n%10==1 && n%100!=11 ? 0 : n%10>=2 && n%10<=4 ? 1 : 2"
+    path = write("a.po", HEADER.replace("2; plural=(n != 1)", rule) + TODO)
+    filled = polib.pofile(fill(path, "en", "de", translate)[0].decode())
+    assert filled[1].msgstr_plural == dict.fromkeys(range(3), "%d dogß")
+
+
+def test_filling_refuses_the_wrong_direction_or_a_narrow_charset(write):
+    with pytest.raises(InputError, match="translates into de_DE, not en"):
+        fill(write("a.po", HEADER + TODO), "de", "en", translate)
+    with pytest.raises(InputError, match=r"cannot hold 'ß'.*msgconv"):
+        fill(write("a.po", HEADER.replace("UTF-8", "ASCII") + TODO), "en", "de", translate)
+
+
+@pytest.mark.skipif(not shutil.which("msgfmt"), reason="needs gettext")
+def test_msgfmt_accepts_a_filled_file(write):
+    filled, _ = fill(write("a.po", HEADER + DONE + TODO), "en", "de", translate)
+    command = ["msgfmt", "--check", "--use-fuzzy", "-o", "-", write("b.po", filled)]
+    assert "dogß".encode() in subprocess.check_output(command)
