@@ -7,8 +7,9 @@ contiguous array and are not checked.
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
@@ -65,6 +66,14 @@ def store(typing: Any, array: Any, offset: Any, value: Any) -> Any:
     return types.void(array, types.intp, _lanes), emit
 
 
+@njit(nogil=True, cache=True)
+def aligned(size: int) -> np.ndarray:
+    """Uninitialised float32 memory that starts on a cache line."""
+    buffer = np.empty(size + 16, np.float32)
+    skip = np.int64(-buffer.ctypes.data % 64) // 4
+    return buffer[skip : skip + size]
+
+
 def _on_values(emit: Callable[..., Any]) -> Callable[..., Any]:
     return lambda context, builder, signature, args: emit(builder, *args)
 
@@ -97,3 +106,16 @@ def below(typing: Any, a: Any, b: Any) -> Any:
         return builder.bitcast(builder.fcmp_ordered("<", a, b), ir.IntType(LANES))
 
     return types.uint8(a, b), _on_values(emit)
+
+
+@intrinsic
+def total(typing: Any, a: Any) -> Any:
+    """Return the sum of the lanes."""
+
+    def emit(builder: Any, a: Any) -> Any:
+        for step in (4, 2, 1):
+            order = ir.Constant(ir.VectorType(ir.IntType(32), LANES), [i ^ step for i in range(LANES)])
+            a = builder.fadd(a, builder.shuffle_vector(a, a, order))
+        return builder.extract_element(a, ir.IntType(32)(0))
+
+    return types.float32(a), _on_values(emit)

@@ -9,7 +9,7 @@ import torch
 from numba import njit, prange
 
 from .. import parallel
-from ..simd import LANES, add, below, fma, load, splat, store, sub
+from ..simd import LANES, add, aligned, below, fma, load, splat, store, sub
 from .layout import NO_HIT, WORD, Spans
 
 _TILE = 8192  # Keys whose running sums stay in L2.
@@ -25,13 +25,6 @@ def search(
     arrays = [x.numpy() for x in (words, spans.starts, spans.lengths, centroids, queries)]
     parallel.run(_search, _search_parallel, subsets * -(-width // LANES), *arrays, ranks)
     return torch.from_numpy(ranks)
-
-
-@njit(nogil=True, cache=True)
-def _aligned(size: int) -> np.ndarray:
-    buffer = np.empty(size + 16, np.float32)
-    skip = -buffer.ctypes.data % 64 // 4
-    return buffer[int(skip) : int(skip) + size]
 
 
 @njit(nogil=True, cache=True)
@@ -74,8 +67,10 @@ def _accumulate(sums: np.ndarray, tables: np.ndarray, words: np.ndarray) -> None
 def _sift_down(heaps: np.ndarray, lane: int, size: int, rank: int) -> None:
     """Replace the top of a max-heap."""
     at = 0
-    while (child := 2 * at + 1) < size:
-        child += child + 1 < size and heaps[lane, child + 1] > heaps[lane, child]
+    while 2 * at + 1 < size:
+        child = 2 * at + 1
+        if child + 1 < size and heaps[lane, child + 1] > heaps[lane, child]:
+            child += 1
         if heaps[lane, child] <= rank:
             break
         heaps[lane, at] = heaps[lane, child]
@@ -87,7 +82,8 @@ def _sift_down(heaps: np.ndarray, lane: int, size: int, rank: int) -> None:
 def _keep_nearest(heaps: np.ndarray, worst: np.ndarray, sums: np.ndarray, first: int, count: int) -> None:
     bits, worst_bits = sums.view(np.int32), worst.view(np.int32)
     for i in range(count):
-        if closer := below(load(sums, i * LANES), load(worst, 0)):
+        closer = below(load(sums, i * LANES), load(worst, 0))
+        if closer:
             for lane in range(len(heaps)):
                 if closer >> lane & 1:
                     _sift_down(
@@ -117,8 +113,8 @@ def _search(
 ) -> None:
     subsets, width, dim = queries.shape
     groups = -(-width // LANES)
-    tables, sums = _aligned(WORD * _TABLE), _aligned(_TILE * LANES)
-    lanes, worst = _aligned(dim * LANES), _aligned(LANES)
+    tables, sums = aligned(WORD * _TABLE), aligned(_TILE * LANES)
+    lanes, worst = aligned(dim * LANES), aligned(LANES)
     for item in range(part, subsets * groups, parts):
         b, low = item // groups, item % groups * LANES
         heaps = ranks[b, low : low + LANES]

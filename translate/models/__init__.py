@@ -1,0 +1,1 @@
+"""Hugging Face checkpoints: loading, tokenizing and generation rules."""

@@ -1,0 +1,120 @@
+"""Text to tokens and back, the way each family expects it."""
+
+import copy
+import unicodedata
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..errors import ModelError
+from ..networks.interface import Tokens
+from . import languages
+from .checkpoint import Checkpoint
+
+_LONGEST_SOURCE = 1024
+
+
+class Source(NamedTuple):
+    tokens: Tokens  # What the model reads first.
+    prefix: Tokens  # The decoder's forced inputs: its start token, and perhaps a language. Never stored.
+    limit: int  # The most tokens to generate, the forced ones after the start token included.
+
+
+class Codec:
+    def __init__(self, checkpoint: Checkpoint, source_lang: str, target_lang: str, prompt: str) -> None:
+        model, self.tokenizer = checkpoint.model, checkpoint.tokenizer
+        self._before, _, self._after = prompt.partition(languages.SLOT)
+        self._seq2seq = model.config.is_encoder_decoder
+        self._target_tokenizer = _reversed(self.tokenizer) if model.config.model_type == "fsmt" else self.tokenizer
+        self._special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        language = languages.select(checkpoint, source_lang, target_lang)
+        settings = model.generation_config
+        ends = settings.eos_token_id if settings.eos_token_id is not None else self.tokenizer.eos_token_id
+        self.ends: Tokens = [ends] if isinstance(ends, int) else list(ends or [])
+        self._end = self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in self.ends else None
+        self._lead: Tokens = []
+        self._space = ""
+        if self._seq2seq:
+            self.source_limit = min(checkpoint.context, _LONGEST_SOURCE)
+            relative = model.config.model_type in ("t5", "mt5")
+            self.target_limit = 2 * self.source_limit + 10 if relative else checkpoint.context
+            self._prefix = self._decoder_prefix(model, language)
+        else:
+            self.source_limit = min(checkpoint.context // 2, _LONGEST_SOURCE)
+            self.target_limit = min(checkpoint.context - self.source_limit, 2 * self.source_limit + 10)
+            self._end_at_line_break(prompt)
+        if not self.ends:
+            raise ModelError(f"{checkpoint.fingerprint.model} has no end token; set eos_token_id in its configuration.")
+
+    def _decoder_prefix(self, model: Any, language: int | None) -> Tokens:
+        settings = model.generation_config
+        starts = settings.decoder_start_token_id, settings.bos_token_id, self.tokenizer.pad_token_id
+        start = next(token for token in starts if token is not None)
+        if language is not None:
+            # mBART-25 and legacy NLLB put the language last in their labels, which the shift moves to the front.
+            return [language] if self.tokenizer(text_target="").input_ids[-1] == language else [start, language]
+        if settings.forced_bos_token_id is not None:
+            return [start, settings.forced_bos_token_id]
+        self._lead = self._target_tokenizer(text_target="").input_ids[:-1]  # BART's <s>.
+        return [start]
+
+    def _end_at_line_break(self, prompt: str) -> None:
+        """Outside a chat, a translation continues the prompt's line and ends with it."""
+        if any(token in self._after for token in self._special):
+            return
+        self._space = "" if prompt[-1].isspace() else " "
+        ends = [self._plain(text)[-1] for text in ("a\n", "a\n\n")]
+        if breaks := [token for token in ends if self.tokenizer.decode([token]).isspace()]:
+            self.ends, self._end = list(dict.fromkeys(breaks + self.ends)), breaks[0]
+
+    def sources(self, texts: Sequence[str]) -> list[Source]:
+        if not texts:
+            return []
+        if self._seq2seq:
+            rows = self.tokenizer([self._before + text + self._after for text in texts], verbose=False).input_ids
+            return [Source(row, self._prefix, self._limit(row)) for row in rows]
+        return [Source(row[:-1], row[-1:], self._limit(row)) for row in map(self._prompted, texts)]
+
+    def targets(self, texts: Sequence[str]) -> list[Tokens]:
+        """The values to store: each text's tokens and one end token."""
+        if not texts:
+            return []
+        spaced = [self._space + text for text in texts]
+        rows = self._target_tokenizer(text_target=spaced, add_special_tokens=False, verbose=False).input_ids
+        return [[*self._lead, *row, self.ends[0] if self._end is None else self._end] for row in rows]
+
+    def decode(self, tokens: Tokens) -> str:
+        body = tokens[:-1] if tokens and tokens[-1] in self.ends else tokens
+        return self.tokenizer.decode(body, skip_special_tokens=True).strip()
+
+    def fits(self, text: str) -> bool:
+        return len(self.sources([text])[0].tokens) <= self.source_limit
+
+    def writable(self, char: str) -> bool:
+        """False for a character that the vocabulary lacks, or a symbol that it turns into something else."""
+        tokens = self._plain(f"a{char}a")
+        if tokens.count(self.tokenizer.unk_token_id) > self._plain("aa").count(self.tokenizer.unk_token_id):
+            return False
+        if unicodedata.category(char)[0] in "LMPZ" or char.isdecimal():
+            return True
+        return char in self.decode(self.targets([f"a{char}a"])[0])
+
+    def _limit(self, source: Tokens) -> int:
+        return min(2 * len(source) + 10, self.target_limit)
+
+    def _plain(self, text: str, **options: Any) -> Tokens:
+        return self.tokenizer(text, add_special_tokens=False, verbose=False, **options).input_ids
+
+    def _prompted(self, text: str) -> Tokens:
+        if any(token in text for token in self._special):  # A user's text never acts as a chat marker.
+            tokens = self._plain(self._before) + self._plain(text, split_special_tokens=True) + self._plain(self._after)
+        else:
+            tokens = self._plain(self._before + text + self._after)
+        start = self.tokenizer("").input_ids[:1]  # Llama's BOS, unless the template has one.
+        return tokens if tokens[:1] == start else start + tokens
+
+
+def _reversed(tokenizer: Any) -> Any:
+    """FSMT's tokenizer has no target mode: it always applies the source's Moses rules and vocabulary."""
+    other = copy.copy(tokenizer)
+    other.src_lang, other.encoder = tokenizer.tgt_lang, {token: i for i, token in tokenizer.decoder.items()}
+    return other

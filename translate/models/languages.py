@@ -1,0 +1,86 @@
+"""Telling each family of models which languages to translate between."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import langcodes
+
+from ..errors import InputError, ModelError
+from .checkpoint import Checkpoint
+
+SLOT = "{source}"
+
+
+def prompt_for(checkpoint: Checkpoint, source_lang: str, target_lang: str, given: str | None) -> str:
+    """Return the text around each source, after checking that the model has the language pair."""
+    config, tokenizer, name = checkpoint.model.config, checkpoint.tokenizer, checkpoint.fingerprint.model
+    source, target = _language(source_lang), _language(target_lang)
+    if given is not None:
+        if given.count(SLOT) != 1:
+            raise InputError(f"The prompt must contain {SLOT} exactly once.")
+        return given
+    if not config.is_encoder_decoder:
+        return _instruction(tokenizer, source, target)
+    tasks = getattr(config, "task_specific_params", None) or {}
+    pairs = [task.removeprefix("translation_") for task in tasks if task.startswith("translation_")]
+    if config.model_type in ("t5", "mt5") and pairs:
+        if (pair := f"{source.language}_to_{target.language}") not in pairs:
+            known = ", ".join(pairs).replace("_", " ")
+            raise ModelError(f"{name} translates {known}, not {source_lang} to {target_lang}. Choose another model.")
+        return tasks[f"translation_{pair}"]["prefix"] + SLOT
+    if config.model_type == "fsmt":
+        _require_pair(name, (tokenizer.src_lang, tokenizer.tgt_lang), (source_lang, target_lang))
+    if config.model_type == "marian":
+        _require_pair(name, (tokenizer.source_lang, tokenizer.target_lang), (source_lang, target_lang))
+        if codes := [code.strip("<>") for code in tokenizer.supported_language_codes]:
+            return f">>{_pick(target_lang, codes, name)}<< {SLOT}"
+    return SLOT
+
+
+def select(checkpoint: Checkpoint, source_lang: str, target_lang: str) -> int | None:
+    """Set a multilingual tokenizer's languages, and return the target language's token."""
+    tokenizer, name = checkpoint.tokenizer, checkpoint.fingerprint.model
+    if checkpoint.model.config.model_type not in ("mbart", "m2m_100") or not hasattr(tokenizer, "src_lang"):
+        return None
+    codes = getattr(tokenizer, "lang_code_to_id", None) or tokenizer.get_added_vocab()
+    tokenizer.src_lang, tokenizer.tgt_lang = _pick(source_lang, codes, name), _pick(target_lang, codes, name)
+    return codes[tokenizer.tgt_lang]
+
+
+def _language(tag: str) -> langcodes.Language:
+    try:
+        return langcodes.Language.get(tag).prefer_macrolanguage()
+    except ValueError as error:
+        raise InputError(f"{tag!r} is not a language tag; write one like en, de or pt-BR.") from error
+
+
+def _pick(tag: str, codes: Iterable[str], name: str) -> str:
+    """The model's own code for a language tag: `de_DE` or `deu_Latn` for `de`."""
+    if tag in codes:
+        return tag
+    wanted = _language(tag).maximize()
+    known = {code: _language(code).maximize() for code in codes if langcodes.tag_is_valid(code)}
+    if same := [code for code, language in known.items() if language.language == wanted.language]:
+        return min(same, key=lambda code: (known[code].script != wanted.script, known[code] != wanted))
+    raise ModelError(f"{name} does not have the language {tag}. Its languages are {', '.join(known)}.")
+
+
+def _require_pair(name: str, known: tuple[Any, Any], wanted: tuple[str, str]) -> None:
+    for code, tag in zip(known, wanted, strict=True):
+        # Longer codes name groups of languages, which cannot be checked.
+        if code and len(code) == 2 and _language(code).language != _language(tag).language:
+            raise ModelError(f"{name} translates {' to '.join(map(str, known))}, not {' to '.join(wanted)}. Choose another model.")
+
+
+def _instruction(tokenizer: Any, *pair: langcodes.Language) -> str:
+    import babel
+
+    names = babel.Locale("en").languages
+    if unknown := [str(language) for language in pair if language.language not in names]:
+        raise InputError(f"The language {unknown[0]} has no known name; check the tag, or give a prompt.")
+    source, target = (names[language.language] for language in pair)
+    if not tokenizer.chat_template:
+        return f"{source}: {SLOT}\n{target}:"
+    request = f"Translate this {source} text into {target}. Reply with the translation only.\n\n{SLOT}"
+    messages = [{"role": "user", "content": request}]
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, enable_thinking=False)

@@ -1,0 +1,103 @@
+"""Teacher forcing: pairs of text to keys, values and sentence vectors."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from . import batches
+from .models.codec import Source
+from .models.model import Model
+from .networks.interface import Reading, Tokens
+from .text import split
+
+_CHARS_PER_TOKEN = 64  # No vocabulary reaches this, so longer text need not be tokenized to know its fate.
+
+
+class Lesson(NamedTuple):
+    """A source and target that fit the model."""
+
+    pair: int  # Which of the given pairs it comes from.
+    text: str
+    source: Source
+    values: Tokens
+
+
+class Encoding(NamedTuple):
+    keys: torch.Tensor  # (T, D) on the device; T is 0 for a pair that is too long for the model.
+    values: np.ndarray  # (T,)
+    vector: np.ndarray | None
+
+
+def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
+    """Treat the pairs as queries will be treated, tokenize them, and leave out what the model cannot take."""
+    codec = model.codec
+    parts = [
+        (i, source, target)
+        for i, pair in enumerate(pairs)
+        for source, target in _sentences(model, *pair)
+        if max(len(source), len(target)) <= _CHARS_PER_TOKEN * codec.target_limit
+    ]
+    seen = [model.masker.mask_pair(source, target) if model.masker else (source, target) for _, source, target in parts]
+    tokenized = zip(parts, codec.sources([s for s, _ in seen]), codec.targets([t for _, t in seen]), strict=True)
+    return [
+        Lesson(i, text, source, values)
+        for (i, text, _), source, values in tokenized
+        if len(source.tokens) <= codec.source_limit and len(source.prefix) + len(values) - 1 <= codec.target_limit
+    ]
+
+
+def force(reading: Reading, batch: Sequence[Lesson], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """Return the key of every value, packed, and if asked the model's logits. Forced positions are left out."""
+    keys, scores = reading.force([lesson.source.prefix + lesson.values[:-1] for lesson in batch], logits)
+    if forced := len(batch[0].source.prefix) - 1:
+        rows = np.flatnonzero(np.concatenate([np.arange(-forced, len(lesson.values)) for lesson in batch]) >= 0)
+        return keys[rows], None if scores is None else scores[rows]
+    return keys, scores
+
+
+def sizes(lessons: Sequence[Lesson]) -> list[int]:
+    return [max(len(lesson.source.tokens), len(lesson.values)) for lesson in lessons]
+
+
+@torch.inference_mode()
+def encode(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Encoding]:
+    taught = lessons(model, pairs)
+
+    def work(indices: list[int]) -> list[Encoding]:
+        batch = [taught[i] for i in indices]
+        reading = model.network().read([lesson.source.tokens for lesson in batch])
+        vectors = model.vectors(reading, [lesson.text for lesson in batch])
+        keys = force(reading, batch)[0].float().split([len(lesson.values) for lesson in batch])
+        return [Encoding(k, np.array(lesson.values), v) for k, lesson, v in zip(keys, batch, vectors, strict=True)]
+
+    parts: list[list[Encoding]] = [[] for _ in pairs]
+    for lesson, encoding in zip(taught, batches.in_batches(work, sizes(taught), model.batch_tokens), strict=True):
+        parts[lesson.pair].append(encoding)
+    return [_joined(own, model) for own in parts]
+
+
+def _joined(parts: list[Encoding], model: Model) -> Encoding:
+    if len(parts) == 1:
+        return parts[0]
+    if not parts:
+        return Encoding(torch.empty(0, model.checkpoint.dim, device=model.device), np.empty(0, np.int64), None)
+    keys, values, vectors = zip(*parts, strict=True)
+    return Encoding(torch.cat(keys), np.concatenate(values), np.mean(vectors, axis=0))
+
+
+def _sentences(model: Model, source: str, target: str) -> list[tuple[str, str]]:
+    """A paragraph's sentences, where both sides split into equally many; otherwise the pair as it is."""
+    if model.recipe.raw:
+        return [(source, target)]
+    sources = split(source, model.recipe.source_lang, _always).pieces
+    if len(sources) > 1:
+        targets = split(target, model.recipe.target_lang, _always).pieces
+        if len(targets) == len(sources):
+            return list(zip(sources, targets, strict=True))
+    return [(source.strip(), target.strip())]
+
+
+def _always(text: str) -> bool:
+    return True
