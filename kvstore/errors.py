@@ -16,6 +16,16 @@ class NotFound(Error, LookupError):
 class Corruption(Error):
     """Stored bytes are missing or fail their checksum."""
 
+    problem = "is damaged"  # What is wrong, without the file's name or the remedy.
+
 
 class UnsupportedFormat(Error):
     """The store was written in a format that this release cannot read."""
+
+
+class Busy(Error):
+    """Another writer holds the store."""
+
+
+class WriteFailed(Error):
+    """The file system refused a write, for example because it is full or read-only."""

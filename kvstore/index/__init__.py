@@ -1,0 +1,75 @@
+"""Indexes: derived data, kept as immutable parts over ranges of serials.
+
+Searches hide dead sentences and read the unindexed tail directly, so an index is never behind. A commit that
+leaves too long a tail indexes it, together with the newest parts unless they are much larger.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from types import ModuleType
+
+import numpy as np
+
+from .. import files
+from ..errors import InvalidArgument
+from ..manifest import IndexEntry, PartEntry
+from ..version import Version
+from . import lexical, sentences, tokens
+
+# Each kind has `members(version, start, stop)`, `is_long(version, serials)`, `capacity(version)` and
+# `build(version, serials, settings, folder)`.
+KINDS: dict[str, ModuleType] = {"sentences": sentences, "lexical": lexical, "tokens": tokens}
+_GROWTH = 4
+
+
+def new_entry(name: str, field: str | None) -> IndexEntry:
+    if name not in KINDS:
+        raise InvalidArgument(f"There is no index called {name!r}; choose from {', '.join(KINDS)}.")
+    if name == "lexical" and not isinstance(field, str):
+        raise InvalidArgument(
+            "The lexical index needs the name of the text field to index, such as 'source'."
+        )
+    if name != "lexical" and field is not None:
+        raise InvalidArgument(f"The {name} index takes no field.")
+    return IndexEntry({"field": field} if field is not None else {})
+
+
+def caught_up(version: Version) -> dict[str, IndexEntry]:
+    return {name: _extended(version, KINDS[name], entry) for name, entry in version.manifest.indexes.items()}
+
+
+def _extended(version: Version, kind: ModuleType, entry: IndexEntry) -> IndexEntry:
+    tail = kind.members(version, entry.stop, None)
+    if not kind.is_long(version, tail):
+        return entry
+    parts, start, count = list(entry.parts), entry.stop, len(tail)
+    while parts and parts[-1].sentences < min(_GROWTH * count, kind.capacity(version) - count):
+        start, count = parts[-1].start, count + parts.pop().sentences
+    return replace(entry, parts=(*parts, *_build(version, kind, entry, start, version.manifest.next_serial)))
+
+
+def purged(version: Version) -> dict[str, IndexEntry]:
+    """The indexes without any trace of dead sentences: each loses its parts from the first that has one."""
+    indexes = {}
+    for name, entry in version.manifest.indexes.items():
+        stale = (
+            number
+            for number, part in enumerate(entry.parts)
+            if len(KINDS[name].members(version, part.start, part.stop)) != part.sentences
+        )
+        indexes[name] = replace(entry, parts=entry.parts[: next(stale, None)])
+    return indexes
+
+
+def _build(
+    version: Version, kind: ModuleType, entry: IndexEntry, start: int, stop: int
+) -> Iterator[PartEntry]:
+    members = kind.members(version, start, stop)
+    pieces = np.array_split(members, -(-len(members) // kind.capacity(version)))
+    edges = [start, *(int(piece[0]) for piece in pieces[1:]), stop]
+    for number, serials in enumerate(pieces):
+        folder = version.root / "indexes" / files.new_name()
+        folder.mkdir()
+        kind.build(version, serials, entry.settings, folder)
+        files.sync_tree(folder)
+        yield PartEntry(folder.name, edges[number], edges[number + 1], len(serials), files.checksums(folder))

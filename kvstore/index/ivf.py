@@ -1,0 +1,85 @@
+"""What the two FAISS indexes share: training, files, filters and threads."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..version import Part
+
+POINTS_PER_LIST = 40  # The training sample; FAISS warns below 39.
+_FILE = "index.faiss"
+
+
+def has_gpu() -> bool:
+    import faiss
+
+    return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """FAISS has an OpenMP pool of its own, whose idle threads spin against torch's."""
+    import faiss
+
+    threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)
+    try:
+        yield
+    finally:
+        faiss.omp_set_num_threads(threads)
+
+
+def list_count(points: int, factor: int = 1) -> int:
+    return max(1, min(factor * math.isqrt(points), points // POINTS_PER_LIST))
+
+
+def sample(serials: np.ndarray, size: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).choice(serials, min(size, len(serials)), replace=False))
+
+
+def coarse_quantizer(points: np.ndarray, lists: int) -> Any:
+    import faiss
+
+    dim = points.shape[1]
+    kmeans = faiss.Kmeans(dim, min(lists, len(points)), niter=10, min_points_per_centroid=1, gpu=has_gpu())
+    kmeans.train(points)
+    quantizer = faiss.IndexFlatL2(dim)
+    quantizer.add(kmeans.centroids)
+    return quantizer
+
+
+def selector(mask: np.ndarray) -> Any:
+    """Allow the ids at which `mask` is true."""
+    import faiss
+
+    bits = np.packbits(mask, bitorder="little")
+    chosen = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
+    chosen.referenced_objects = [bits]
+    return chosen
+
+
+def save(index: Any, folder: Path) -> None:
+    import faiss
+
+    with (folder / _FILE).open("wb") as file:  # FAISS's own file writer ignores a full disk.
+        try:
+            faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
+        except RuntimeError as error:
+            raise OSError(f"the index could not be written ({error})") from error
+
+
+def load(part: Part) -> Any:
+    import faiss
+
+    data, position = part.files[_FILE].checked(), 0
+
+    def read(size: int) -> bytes:
+        nonlocal position
+        position += size
+        return data[position - size : position].tobytes()
+
+    return faiss.read_index(faiss.PyCallbackIOReader(read))

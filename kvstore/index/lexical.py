@@ -1,0 +1,204 @@
+"""BM25 over one text field, with tantivy."""
+
+import functools
+import math
+import re
+import tempfile
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..errors import NotFound
+from ..files import checksum
+from ..version import Part, Version
+
+TAIL_LIMIT = 256  # A reader indexes up to this many of the newest sentences in memory.
+_POSTINGS, _MIN_TERMS = 20_000, 3  # A query keeps its rarest terms, up to this many postings in all.
+# Scripts without spaces between words: Thai, Lao, Myanmar, Khmer, kana and Han. Hangul attaches its particles.
+_UNSPACED = re.compile(
+    "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
+    "\U00020000-\U000323af]+"
+)
+
+
+def members(version: Version, start: int, stop: int | None) -> np.ndarray:
+    return version.serials(start, stop)
+
+
+def is_long(version: Version, serials: np.ndarray) -> bool:
+    return len(serials) > TAIL_LIMIT
+
+
+def capacity(version: Version) -> int:
+    return 1 << 21
+
+
+def _bigrams(match: re.Match[str]) -> str:
+    run = match.group()
+    return f" {' '.join(run[at : at + 2] for at in range(max(1, len(run) - 1)))} "
+
+
+def _normalised(text: str) -> str:
+    if text.isascii():
+        return text.lower()
+    return _UNSPACED.sub(_bigrams, unicodedata.normalize("NFKC", text).casefold())
+
+
+def _analyzer() -> Any:
+    import tantivy
+
+    words = tantivy.TextAnalyzerBuilder(tantivy.Tokenizer.regex(r"\w+"))
+    return words.filter(tantivy.Filter.remove_long(200)).build()
+
+
+@functools.cache
+def _schema() -> Any:
+    import tantivy
+
+    schema = tantivy.SchemaBuilder()
+    schema.add_text_field("text", tokenizer_name="words", index_option="freq")
+    schema.add_text_field("tag", tokenizer_name="raw", index_option="basic")
+    schema.add_integer_field("serial", fast=True)
+    return schema.build()
+
+
+def _write(version: Version, serials: np.ndarray, field: str, folder: Path | None) -> Any:
+    import tantivy
+
+    index = tantivy.Index(_schema(), str(folder) if folder else None)
+    index.config_reader("manual")
+    index.register_tokenizer("words", _analyzer())
+    # One thread and ample memory give one tantivy segment in write order, so that ties fall the same way.
+    writer = index.writer(heap_size=(600 if len(serials) > 16384 else 32) << 20, num_threads=1)
+    for segment, rows in version.select(None, int(serials[0]), int(serials[-1]) + 1):
+        numbers = rows.tolist()
+        for row, serial, text in zip(
+            numbers, segment.serials(rows).tolist(), segment.texts(numbers), strict=True
+        ):
+            document = tantivy.Document()
+            document.add_integer("serial", serial)
+            document.add_text("text", _normalised(text.get(field, "")))
+            for tag in segment.tags(row):
+                document.add_text("tag", checksum(tag.encode()))
+            writer.add_document(document)
+    writer.commit()
+    writer.wait_merging_threads()
+    index.reload()
+    return index.searcher()
+
+
+def build(version: Version, serials: np.ndarray, settings: dict[str, str], folder: Path) -> None:
+    try:
+        _write(version, serials, settings["field"], folder)
+    except ValueError as error:  # How tantivy reports a failed write.
+        raise OSError(f"the lexical index could not be written ({error})") from error
+    for path in folder.glob(".*"):  # Locks and bookkeeping for later writes, of which there are none.
+        path.unlink()
+
+
+def _open(folder: str) -> Any:
+    import tantivy
+
+    index = tantivy.Index.open(folder)
+    index.config_reader("manual")
+    return index.searcher()
+
+
+def _load(part: Part) -> Any:
+    """Open a part through a temporary folder, because tantivy's readers write a lock file."""
+    contents = {name: file.checked() for name, file in part.files.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        for name, file in part.files.items():
+            Path(folder, name).symlink_to(file.path)
+        try:
+            return _open(folder)
+        except ValueError:  # A later commit has removed the files, which live on in our maps.
+            for name, data in contents.items():
+                Path(folder, name).unlink()
+                Path(folder, name).write_bytes(data.data)
+            return _open(folder)
+
+
+def _idf(frequency: int, total: int) -> float:
+    return math.log1p((total - frequency + 0.5) / (frequency + 0.5))
+
+
+class _Ranker:
+    """Searches all parts and the tail as one collection."""
+
+    def __init__(self, version: Version) -> None:
+        entry = version.manifest.indexes["lexical"]
+        self._searchers = [part.loaded(_load) for part in version.parts["lexical"]]
+        if len(tail := members(version, entry.stop, None)):
+            self._searchers.append(_write(version, tail, entry.settings["field"], None))
+        self._live = version.allowed(None)
+        self._total = sum(searcher.num_docs for searcher in self._searchers)
+        self._analyze = _query_analyzer().analyze
+
+    def search(self, text: str, n: int, tags: frozenset[str] | None) -> np.ndarray:
+        counts = {
+            term: [searcher.doc_freq("text", term) for searcher in self._searchers]
+            for term in set(self._analyze(_normalised(text)))
+        }
+        terms = sorted((sum(found), term, found) for term, found in counts.items() if any(found))
+        rare = max(_MIN_TERMS, np.searchsorted(np.cumsum([term[0] for term in terms]), _POSTINGS, "right"))
+        serials = self._rank(terms[:rare], n, tags)
+        return self._rank(terms, n, tags) if len(serials) < n and rare < len(terms) else serials
+
+    def _rank(
+        self, terms: list[tuple[int, str, list[int]]], n: int, tags: frozenset[str] | None
+    ) -> np.ndarray:
+        hits: list[tuple[float, int]] = []
+        for number, searcher in enumerate(self._searchers):
+            # tantivy weighs a term by its frequency in one part; the boost makes that the whole store's.
+            boosts = {
+                term: _idf(overall, self._total) / _idf(found[number], searcher.num_docs)
+                for overall, term, found in terms
+                if found[number]
+            }
+            if boosts:
+                hits += self._top(searcher, _query(boosts, tags), n)
+        return np.array([serial for _, serial in sorted(hits)[:n]], np.int64)
+
+    def _top(self, searcher: Any, query: Any, n: int) -> list[tuple[float, int]]:
+        limit = n if self._total == len(self._live) else 2 * n
+        while True:
+            hits = searcher.search(query, min(limit, searcher.num_docs), count=False).hits
+            serials = searcher.fast_field_values("serial", [address for _, address in hits])
+            live = [
+                (-hit[0], serial) for hit, serial in zip(hits, serials, strict=True) if self._live[serial]
+            ]
+            if len(live) >= n or len(hits) < limit:
+                return live
+            limit *= 4
+
+
+_query_analyzer = functools.cache(_analyzer)
+
+
+def _query(boosts: dict[str, float], tags: frozenset[str] | None) -> Any:
+    from tantivy import Occur, Query
+
+    terms = (Query.boost_query(Query.term_query(_schema(), "text", t, "freq"), b) for t, b in boosts.items())
+    query = Query.boolean_query([(Occur.Should, term) for term in terms])
+    if tags is None:
+        return query
+    tagged = (Query.term_query(_schema(), "tag", checksum(tag.encode()), "basic") for tag in tags)
+    any_tag = Query.const_score_query(Query.boolean_query([(Occur.Should, tag) for tag in tagged]), 0.0)
+    return Query.boolean_query([(Occur.Must, query), (Occur.Must, any_tag)])
+
+
+def search(
+    version: Version, texts: Sequence[str], counts: Sequence[int], tags: frozenset[str] | None
+) -> list[np.ndarray]:
+    """The serials of each text's `count` best matches; the older wins a tie."""
+    if "lexical" not in version.manifest.indexes:
+        raise NotFound(
+            f"{version.root} has no lexical index to search texts with; "
+            "attach one with `kvstore index STORE lexical --field NAME`."
+        )
+    ranker = version.cached("lexical", lambda: _Ranker(version))
+    return [ranker.search(text, n, tags) for text, n in zip(texts, counts, strict=True)]

@@ -1,0 +1,160 @@
+"""A store: creating and opening it, and every operation that changes it."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from . import arguments, files, index
+from .catalog import Catalog, digests
+from .errors import InvalidArgument, NotFound
+from .head import Head
+from .manifest import FOLDERS, Manifest
+from .quantizer import Quantizer
+from .reader import Reader, Snapshot
+from .transaction import exclusive, quantizer_fields, transaction, write_blob
+from .verification import Damage, verify
+from .version import Version
+from .writer import Writer
+
+TIMEOUT = 10.0  # Seconds to wait for another writer.
+
+
+class Store(Reader):
+    """Sentences of keys and values in a folder. Every read sees the latest commit, by any process.
+
+    Each method that changes the store makes one atomic, durable commit. It first waits up to `timeout`
+    seconds (None: without limit) for any other writer, and then raises `Busy`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).absolute()
+        self._head = Head(self.path)
+        try:
+            self._head.version()
+        except BaseException:
+            self.close()
+            raise
+
+    @classmethod
+    def open(cls, path: str | os.PathLike[str]) -> Self:
+        """Open an existing store. A process may do so any number of times."""
+        return cls(path)
+
+    @classmethod
+    def create(
+        cls,
+        path: str | os.PathLike[str],
+        dim: int,
+        quantizer: Quantizer | None = None,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Make an empty store in a new or empty folder. Without a quantizer, keys are kept as float16."""
+        root, dim = Path(path).absolute(), arguments.key_space(dim, quantizer)
+        described = arguments.metadata_bytes({} if metadata is None else metadata)
+        with files.writing(root), _claimed(root):
+            Catalog.create(
+                root, Manifest(dim, write_blob(root, described), **quantizer_fields(root, quantizer))
+            )
+        return cls(root)
+
+    def close(self) -> None:
+        """Release the store. Snapshots, subsets and sentences taken from it stay valid."""
+        self._head.close()
+
+    def _current(self) -> Version:
+        return self._head.version()
+
+    def _lookup(self, ids: Sequence[str]) -> tuple[Version, np.ndarray]:
+        version, records = self._head.pin()
+        with closing(records):
+            return version, records.lookup(digests(ids))
+
+    def snapshot(self) -> Snapshot:
+        """The same reads on the current commit, so that `nearest` and `fetch` agree."""
+        return Snapshot(self._head)
+
+    @contextmanager
+    def writer(self, timeout: float | None = TIMEOUT) -> Iterator[Writer]:
+        """Yield a `Writer`, whose changes become durable and visible together when the block ends.
+
+        Until then no reader sees them. An exception or a crash leaves the store as it was.
+        """
+        with exclusive(self._head, timeout) as version:
+            writer = Writer(version)
+            try:
+                yield writer
+                with transaction(self._head) as change:
+                    writer._apply(change)
+            finally:
+                writer._open = False
+
+    def compact(self, quantizer: Quantizer | None = None, timeout: float | None = TIMEOUT) -> None:
+        """Erase deleted and replaced sentences from the disk, and encode float16 keys with `quantizer`."""
+        arguments.key_space(self.dim, quantizer)
+        with exclusive(self._head, timeout) as version, transaction(self._head) as change:
+            if quantizer is not None and version.quantizer is not None:
+                raise InvalidArgument(
+                    f"{self.path} is already quantised; build it again to change quantizer."
+                )
+            change.compact(quantizer)
+
+    def merge(self, *others: Reader, timeout: float | None = TIMEOUT) -> None:
+        """Put the sentences of stores that share this one's quantizer. Among equal ids, the last wins."""
+        if not all(isinstance(other, Reader) for other in others):
+            raise InvalidArgument("merge takes open stores; pass Store.open(path).")
+        if any(other.path.resolve() == self.path.resolve() for other in others):
+            raise InvalidArgument(f"{self.path} cannot be merged into itself.")
+        with self.writer(timeout) as writer:
+            for other in others:
+                writer._absorb(other._current())
+
+    def verify(self) -> list[Damage]:
+        """Read every file and return the damage found, which is an empty list if the store is sound."""
+        return verify(self.path)
+
+    def attach(self, name: str, field: str | None = None, timeout: float | None = TIMEOUT) -> None:
+        """Build, or build again, the "sentences", "tokens" or "lexical" index; the last over `text[field]`."""
+        entry = index.new_entry(name, field)
+        with exclusive(self._head, timeout) as version, transaction(self._head) as change:
+            change.update(indexes={**version.manifest.indexes, name: entry})
+
+    def detach(self, name: str, timeout: float | None = TIMEOUT) -> None:
+        """Remove an index. Without "sentences" or "tokens", their searches are exact."""
+        with exclusive(self._head, timeout) as version, transaction(self._head) as change:
+            indexes = dict(version.manifest.indexes)
+            if indexes.pop(name, None) is None:
+                raise NotFound(f"{self.path} has no {name!r} index; it has {', '.join(indexes) or 'none'}.")
+            change.update(indexes=indexes)
+
+
+@contextmanager
+def _claimed(root: Path) -> Iterator[None]:
+    """Lay out the folders of a new store, and take them away again on failure."""
+    taken = InvalidArgument(f"{root} already exists; choose a new path or an empty folder.")
+    missing = [path for path in (root, *root.parents) if not path.exists()]
+    if not missing and (not root.is_dir() or any(root.iterdir())):
+        raise taken
+    ours = False
+    try:
+        root.mkdir(parents=True, exist_ok=True)
+        try:
+            (root / FOLDERS[0]).mkdir()  # Only one of two racing creators succeeds.
+        except FileExistsError:
+            raise taken from None
+        ours = True
+        for folder in FOLDERS[1:]:
+            (root / folder).mkdir()
+        for path in missing:
+            files.sync(path.parent)
+        yield
+    except BaseException:
+        with suppress(OSError):
+            for path in root.iterdir() if ours else ():
+                files.remove(path)
+            for path in missing:
+                path.rmdir()
+        raise

@@ -1,0 +1,297 @@
+"""The `kvstore` command."""
+
+import json
+import random
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from .console import CONTEXT, Commands, say
+
+if TYPE_CHECKING:
+    import kvstore
+
+_TRAINING_TOKENS = 65536
+_LISTED_IDS = 20
+
+store_argument = click.argument("path", metavar="STORE", type=click.Path(path_type=Path))
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+keys_option = click.option("--keys", is_flag=True, help="Include the decoded keys and the sentence vector.")
+wait_option = click.option(
+    "--wait",
+    default=10.0,
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="How long to wait for another writer.",
+)
+
+
+def _open(path: Path) -> "kvstore.Store":
+    import kvstore
+
+    return click.get_current_context().with_resource(kvstore.Store.open(path))
+
+
+@click.group(cls=Commands, context_settings=CONTEXT)
+@click.version_option(package_name="subset-knn")
+def main() -> None:
+    """Look into and maintain a token datastore."""
+
+
+def _size(count: float) -> str:
+    from rich.filesize import decimal
+
+    return decimal(int(count))
+
+
+def _rows(rows: Sequence[tuple[str, object]]) -> str:
+    return "\n".join(f"  {name:<17} {value}" for name, value in rows)
+
+
+def _summary(path: Path, facts: dict[str, Any], tags: list[str]) -> str:
+    indexes = [
+        name + (f" ({index['field']})" if "field" in index else "")
+        for name, index in facts["indexes"].items()
+    ]
+    contents = [
+        ("sentences", f"{facts['sentences']:,}"),
+        ("tokens", f"{facts['tokens']:,}"),
+        ("segments", f"{facts['segments']:,}, {facts['dead_share']:.1%} of their tokens dead"),
+        ("keys", f"{facts['dim']} dimensions, {facts['quantizer'] or 'float16'}"),
+        ("sentence vectors", f"{facts['vector_dim']} dimensions" if facts["vector_dim"] else "none"),
+        ("indexes", ", ".join(indexes) or "none"),
+        ("tags", ", ".join(tags[:_LISTED_IDS]) + ", ..." * (len(tags) > _LISTED_IDS) or "none"),
+    ]
+    sizes = [(part, _size(size)) for part, size in {**facts["bytes"], "total": facts["total_bytes"]}.items()]
+    if facts["bytes_per_token"]:
+        sizes.append(
+            ("per token", f"{facts['bytes_per_token']:.1f} bytes of codes, values, bookkeeping and catalog")
+        )
+    most = max((bar["sentences"] for bar in facts["lengths"]), default=1)
+    lengths = [
+        (
+            f"{bar['from']}-{bar['to']}",
+            f"{bar['sentences']:>11,} {'#' * round(40 * bar['sentences'] / most)}".rstrip(),
+        )
+        for bar in facts["lengths"]
+    ]
+    metadata = [(key, json.dumps(value, ensure_ascii=False)) for key, value in facts["metadata"].items()]
+    sections = {str(path): contents, "Size": sizes, "Sentence lengths": lengths, "Metadata": metadata}
+    return "\n\n".join(f"{title}\n{_rows(rows)}" for title, rows in sections.items() if rows)
+
+
+@main.command()
+@store_argument
+@json_option
+def inspect(path: Path, as_json: bool) -> None:
+    """Show what a store holds and where its bytes go."""
+    with _open(path).snapshot() as view:
+        facts, tags = view.describe(), view.tags()
+    click.echo(json.dumps({**facts, "tags": tags}, indent=2) if as_json else _summary(path, facts, tags))
+
+
+@main.command()
+@store_argument
+@json_option
+def verify(path: Path, as_json: bool) -> None:
+    """Check every file, and name the sentences that damage affects.
+
+    Exits with 1 if there is damage.
+    """
+    import kvstore
+
+    found = kvstore.verify(path)
+    if as_json:
+        click.echo(json.dumps({"ok": not found, "damage": found}, default=vars, indent=2))
+    else:
+        click.echo("\n".join(map(_explained, found)) or f"{path} is sound.")
+    sys.exit(1 if found else 0)
+
+
+def _explained(damage: "kvstore.Damage") -> str:
+    lines = [f"{damage.path} {damage.problem}."]
+    if count := len(damage.sentence_ids) + damage.unnamed:
+        lines.append(f"Sentences affected: {count:,}")
+    lines += [f"  {id}" for id in damage.sentence_ids[:_LISTED_IDS]]
+    if len(damage.sentence_ids) > _LISTED_IDS:
+        lines.append("  ... (--json lists them all)")
+    if damage.unnamed:
+        lines.append(f"  {damage.unnamed:,} whose ids cannot be read")
+    return "\n  ".join([*lines, damage.remedy])
+
+
+def _line(sentence: "kvstore.Sentence", keys: bool) -> str:
+    record = {
+        "id": sentence.id,
+        "tags": sentence.tags,
+        "text": sentence.text,
+        "values": sentence.values.tolist(),
+    }
+    if keys:
+        record["keys"] = sentence.keys.tolist()
+        record["vector"] = None if sentence.vector is None else sentence.vector.tolist()
+    return json.dumps(record, ensure_ascii=False)
+
+
+@main.command()
+@store_argument
+@click.argument("ids", metavar="ID...", nargs=-1, required=True)
+@keys_option
+def get(path: Path, ids: tuple[str, ...], keys: bool) -> None:
+    """Print sentences as JSON Lines."""
+    with _open(path).snapshot() as view:
+        click.echo("\n".join([_line(view.get(id), keys) for id in ids]).encode())
+
+
+@main.command()
+@store_argument
+@click.option(
+    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output."
+)
+@click.option("--tag", "tags", multiple=True, help="Only sentences with this tag; repeat for any of several.")
+@keys_option
+def export(path: Path, output: Path | None, tags: tuple[str, ...], keys: bool) -> None:
+    """Print all sentences as JSON Lines, in write order."""
+    sentences = _open(path).sentences(tags)
+    with ExitStack() as stack:
+        if output and (output.is_file() or not output.exists()):  # Pipes and devices are written in place.
+            output = stack.enter_context(_replacing(output))
+        file = stack.enter_context(click.open_file(output or "-", "w", encoding="utf-8"))
+        file.writelines(f"{_line(sentence, keys)}\n" for sentence in sentences)
+
+
+@contextmanager
+def _replacing(path: Path) -> Iterator[Path]:
+    """Yield a path that is renamed to `path` if the block succeeds."""
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise click.ClickException(f"The folder {path.parent} does not exist; create it first.")
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+        yield Path(folder, path.name)
+        Path(folder, path.name).replace(path)
+
+
+@main.command()
+@store_argument
+@click.argument("ids", metavar="[ID]...", nargs=-1)
+@click.option("--tag", "tags", multiple=True, help="Delete every sentence with this tag; may be repeated.")
+@wait_option
+def delete(path: Path, ids: tuple[str, ...], tags: tuple[str, ...], wait: float) -> None:
+    """Delete sentences by id or by tag.
+
+    An unknown id or tag is an error, and then nothing is deleted.
+    """
+    if not ids and not tags:
+        raise click.UsageError("Name at least one ID or --tag.")
+    store = _open(path)
+    with store.writer(wait) as writer:
+        unknown = [f"id {id!r}" for id in ids if id not in store]
+        unknown += [f"tag {tag!r}" for tag in sorted(set(tags).difference(store.tags() if tags else ()))]
+        if unknown:
+            raise click.ClickException(
+                f"{path} has no sentence with {', '.join(unknown)}; nothing was deleted."
+            )
+        before = len(store)
+        for id in ids:
+            writer.delete(id)
+        for tag in tags:
+            writer.delete_tag(tag)
+    say(
+        f"Deleted {before - len(store):,} of {before:,} sentences. `kvstore compact` erases them from the disk."
+    )
+
+
+def _trained(store: "kvstore.Store", spec: str) -> "kvstore.Quantizer":
+    import numpy as np
+
+    import kvstore
+
+    if store.quantizer is not None:
+        raise click.ClickException(f"{store.path} is already quantised, with {store.quantizer.spec}.")
+    with store.snapshot() as view:
+        share, chooser = _TRAINING_TOKENS / max(view.tokens, 1), random.Random(0)
+        keys = [view.get(id).keys for id in view.ids() if chooser.random() < share]
+    return kvstore.Quantizer.train(np.concatenate([np.empty((0, store.dim), np.float32), *keys]), spec)
+
+
+@main.command()
+@store_argument
+@click.option("--quantizer", "spec", metavar="SPEC", help="Also quantise a float16 store, e.g. PCA256,PQ64.")
+@wait_option
+def compact(path: Path, spec: str | None, wait: float) -> None:
+    """Erase deleted and replaced sentences from the disk."""
+    store = _open(path)
+    before = store.describe()["total_bytes"]
+    store.compact(_trained(store, spec) if spec else None, wait)
+    say(f"Compacted {path} from {_size(before)} to {_size(store.describe()['total_bytes'])}.")
+    if spec:
+        say("Quantising changes distances, so fit any settings that depend on them again (`knnmt tune`).")
+
+
+@main.command()
+@store_argument
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@wait_option
+def merge(path: Path, sources: tuple[Path, ...], wait: float) -> None:
+    """Add the sentences of other stores to STORE.
+
+    All must share a quantizer and a model. Among equal ids the last wins. If STORE does not exist, it is made
+    with the metadata and indexes of the first SOURCE.
+    """
+    import kvstore
+
+    others = [_open(source) for source in sources]
+    first = _open(path) if path.exists() else others[0]
+    for other in others:
+        if other.metadata.get("identity") != first.metadata.get("identity"):
+            raise click.ClickException(
+                f"{other.path} was made with another model or other settings than {first.path}; "
+                "compare their metadata with `kvstore inspect`."
+            )
+    if path.exists():
+        first.merge(*others, timeout=wait)
+    else:
+        with (
+            _replacing(path) as new,
+            kvstore.Store.create(new, first.dim, first.quantizer, first.metadata) as store,
+        ):
+            for name, settings in first.indexes.items():
+                store.attach(name, settings.get("field"))
+            store.merge(*others)
+    say(f"{path} now has {len(_open(path)):,} sentences.")
+
+
+@main.command()
+@store_argument
+@click.argument("name", required=False, type=click.Choice(["sentences", "lexical", "tokens"]))
+@click.option("--field", help="The text field of the lexical index.  [default: its present one, or source]")
+@click.option("--detach", is_flag=True, help="Remove the index.")
+@wait_option
+def index(path: Path, name: str | None, field: str | None, detach: bool, wait: float) -> None:
+    """Build an index, build it again, or remove it.
+
+    Without a name, list the attached indexes.
+    """
+    store = _open(path)
+    if name is None:
+        if field or detach:
+            raise click.UsageError("Name the index: sentences, lexical or tokens.")
+        for attached, settings in store.indexes.items():
+            click.echo(" ".join([attached, *(f"--{key} {value}" for key, value in settings.items())]))
+    elif detach:
+        store.detach(name, wait)
+        say(f"Removed the {name} index.")
+    else:
+        if name == "lexical":
+            field = field or store.indexes.get(name, {}).get("field", "source")
+            if len(store) and not any(field in sentence.text for sentence in store):
+                raise click.ClickException(
+                    f"No sentence has a text called {field!r}; choose one with --field."
+                )
+        store.attach(name, field, wait)
+        say(f"Built the {name} index.")
