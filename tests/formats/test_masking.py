@@ -45,6 +45,8 @@ def test_prose_has_no_placeholders(prose):
         ("a <b>b</b> c", "a Z1 b Z2 c", "a Z2 b Z1 c", "a <b>b</b> c"),
         # Dropped, repeated and invented.
         ("%s: cannot read %s.", "Z1: cannot read Z2.", "kann nicht lesen.", "%s kann nicht lesen %s."),
+        ("See the log. %s", "See the log. Z1", "Siehe Log.", "Siehe Log. %s"),
+        ("%MOD1 copies", "Z1 1 copies", "Kopiert", "%MOD Kopiert"),
         ("from %1 to %2", "from Z1 to Z2", "von Z1 bis Z1", "von %1 bis %2"),
         ("read %s", "read Z1", "lies Z1 Z1 Z7 %d", "lies %s"),
         ("plain", "plain", "Z1 schlicht", "schlicht"),

@@ -64,6 +64,8 @@ def _locate(output: str, slots: list[Slot]) -> tuple[list[str], list[int]]:
             gap = gap.lstrip(" ")
         pieces.append(gap)
         length += len(gap)
+    if slots and len(slots) - 1 not in at and slots[-1].before == " ":
+        pieces.append(" ")  # In case the last slot returns to the very end.
     prose = "".join(pieces)
     _place_dropped(prose, slots, at)
     written_rank = {index: rank for rank, index in enumerate(at)}
@@ -104,7 +106,7 @@ def _assemble(gaps: list[str], order: list[Slot], strict: bool) -> str:
     parts = []
     for left, gap, right in zip([None, *order], gaps, [*order, None], strict=True):
         gap = _respace(gap, left, right)
-        if strict and left and left.after == " " and not gap.startswith(" "):
+        if strict and left and (gap or right) and gap[:1] not in (" ", left.after):
             gap = " " + gap
         parts += [gap, right.text if right else ""]
     return "".join(parts)
