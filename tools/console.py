@@ -34,7 +34,7 @@ def say(message: str) -> None:
 
 
 @contextmanager
-def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
+def progress_bars(show: bool = True) -> Iterator[Callable[[str, int, int | None], None]]:
     """Yield `report(stage, done, total)`, which draws one bar per stage on a terminal."""
     from rich import progress
     from rich.console import Console
@@ -47,7 +47,7 @@ def progress_bars() -> Iterator[Callable[[str, int, int | None], None]]:
         progress.TimeElapsedColumn(),
         progress.TimeRemainingColumn(),
         console=console,
-        disable=not console.is_terminal,
+        disable=not (show and console.is_terminal),
         redirect_stdout=False,
         speed_estimate_period=600,
     )

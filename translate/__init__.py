@@ -1,1 +1,48 @@
 """Subset kNN-MT and kNN-LM for Hugging Face models."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from .errors import Error, InputError, ModelError
+from .settings import Settings
+
+if TYPE_CHECKING:
+    from .building.jobs import add, build, rebuild
+    from .evaluation import evaluate
+    from .explanation import explain
+    from .lm import LanguageModel
+    from .processor import LogitsProcessor
+    from .translator import Translator
+    from .tuning import tune
+
+# These load torch and transformers, which takes seconds, so each waits until it is used.
+_HOMES = {
+    **dict.fromkeys(["add", "build", "rebuild"], "building.jobs"),
+    "evaluate": "evaluation",
+    "explain": "explanation",
+    "LanguageModel": "lm",
+    "LogitsProcessor": "processor",
+    "Translator": "translator",
+    "tune": "tuning",
+}
+__all__ = [
+    "Error",
+    "InputError",
+    "LanguageModel",
+    "LogitsProcessor",
+    "ModelError",
+    "Settings",
+    "Translator",
+    "add",
+    "build",
+    "evaluate",
+    "explain",
+    "rebuild",
+    "tune",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_HOMES[name]}", __name__), name)

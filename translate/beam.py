@@ -45,7 +45,9 @@ def search(
         if consult:
             tokens, gains = consult(queries, scores, sentences).candidates(tokens, gains)
         settings = history.shape[1], count, rules.forced_end, float(length_penalty), float(margin)
-        parents, tokens, sums, winners = _advance(tokens, gains, sums, sentences, limits, rules.ends, finished, *settings)
+        parents, tokens, sums, winners = _advance(
+            tokens, gains, sums, sentences, limits, rules.ends, finished, *settings
+        )
         for row, token in winners.tolist():
             best[sentences[row]] = [*history[row, prefixes.shape[1] :].tolist(), token]
         sentences, history = sentences[parents], np.concatenate([history[parents], tokens[:, None]], axis=1)
@@ -56,7 +58,9 @@ def _beams(
     rules: Rules, sources: Sequence[Source], processors: list[Any], sentences: np.ndarray, history: np.ndarray
 ) -> list[tuple[Any, ...]]:
     beams = []
-    for sentence, first, count in zip(*np.unique(sentences, return_index=True, return_counts=True), strict=True):
+    for sentence, first, count in zip(
+        *np.unique(sentences, return_index=True, return_counts=True), strict=True
+    ):
         rows, context = slice(first, first + count), np.tile(rules.context(sources[sentence]), (count, 1))
         beams.append((rows, np.hstack([context, history[rows, 1:]]), processors[sentence]))
     return beams
@@ -89,7 +93,9 @@ def _finish(finished: np.ndarray, score: float) -> bool:
 
 
 @njit(nogil=True, cache=True)
-def _is_open(finished: np.ndarray, leader: float, length: int, limit: int, penalty: float, pruning: bool) -> bool:
+def _is_open(
+    finished: np.ndarray, leader: float, length: int, limit: int, penalty: float, pruning: bool
+) -> bool:
     """Whether the best running sum may still lead to a better translation."""
     if leader / length**penalty <= finished[0 if pruning else -1]:
         return False
@@ -139,6 +145,8 @@ def _advance(
             elif kept - first < width:
                 parents[kept], chosen[kept], totals[kept] = picks[rank, 0], picks[rank, 1], ranked[rank]
                 kept += 1
-        if kept > first and not _is_open(finished[sentence], totals[first], length, limits[sentence], penalty, margin < np.inf):
+        if kept > first and not _is_open(
+            finished[sentence], totals[first], length, limits[sentence], penalty, margin < np.inf
+        ):
             kept = first
     return parents[:kept], chosen[:kept], totals[:kept], winners[:won]

@@ -33,7 +33,9 @@ class Decoding:
 
             def work(batch: list[int]) -> list[Tokens]:
                 # A half of a failed batch finds nothing ready, since the attempt took it.
-                return self._search(batch, *(ready.pop(batch[0]).result() if batch[0] in ready else self._prepare(batch)))
+                return self._search(
+                    batch, *(ready.pop(batch[0]).result() if batch[0] in ready else self._prepare(batch))
+                )
 
             for batch, following in zip(plan, [*plan[1:], None], strict=False):
                 if overlap and following:
@@ -52,4 +54,6 @@ class Decoding:
     def _search(self, batch: list[int], reading: Reading, recall: Recall | None) -> list[Tokens]:
         settings, sources = self.memory.settings, [self.sources[i] for i in batch]
         consult, margin = recall.consult if recall else None, _FAST_MARGIN if settings.fast else np.inf
-        return beam.search(reading, sources, self.model.rules, settings.beam, settings.length_penalty, consult, margin)
+        return beam.search(
+            reading, sources, self.model.rules, settings.beam, settings.length_penalty, consult, margin
+        )

@@ -61,7 +61,9 @@ class Recall:
             return self._memory.view.search(queries[None], k=k), 0
         if len(self._subset) == 1:
             return self._subset.search(queries[None], k), 0
-        live, first, groups, counts = np.unique(sentences, return_index=True, return_inverse=True, return_counts=True)
+        live, first, groups, counts = np.unique(
+            sentences, return_index=True, return_inverse=True, return_counts=True
+        )
         rows = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)  # (B, W), padded
         hits = self._subset.select(live).search(queries[rows], k)
         return hits, (groups, np.arange(len(groups)) - first[groups])

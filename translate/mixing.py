@@ -27,22 +27,29 @@ class Evidence(NamedTuple):
 class Mixture(NamedTuple):
     weight: np.ndarray  # (R,) lambda
     values: np.ndarray  # (R, k)
-    memory: np.ndarray  # (R, k) the memory's probability of each value, summed over the neighbours that have it
+    memory: (
+        np.ndarray
+    )  # (R, k) the memory's probability of each value, summed over the neighbours that have it
     mixed: np.ndarray  # (R, k) log-probability of each value; -inf for padding and banned tokens
     keep: np.ndarray  # (R,) log(1 - lambda), which every other token's log-probability gains
 
     def candidates(self, tokens: np.ndarray, top: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The neighbours' values, then the model's best tokens: the mixture's best are among them."""
-        return np.concatenate([self.values, tokens], 1), np.concatenate([self.mixed, top + self.keep[:, None]], 1)
+        return np.concatenate([self.values, tokens], 1), np.concatenate(
+            [self.mixed, top + self.keep[:, None]], 1
+        )
 
     def log_probability(self, tokens: np.ndarray, model: np.ndarray) -> np.ndarray:
         """Of one token a row, given the model's log-probability of it."""
-        return np.maximum(np.where(self.values == tokens[:, None], self.mixed, -np.inf).max(1), model + self.keep)
+        return np.maximum(
+            np.where(self.values == tokens[:, None], self.mixed, -np.inf).max(1), model + self.keep
+        )
 
     def dense(self, scores: Scores) -> torch.Tensor:
         """(R, V) log-probabilities."""
         shift, values, mixed = (
-            torch.from_numpy(x).to(scores.logits.device) for x in (self.keep - scores.norms, self.values, self.mixed)
+            torch.from_numpy(x).to(scores.logits.device)
+            for x in (self.keep - scores.norms, self.values, self.mixed)
         )
         return (scores.logits + shift[:, None]).scatter_reduce_(1, values.clamp(min=0), mixed, "amax")
 
@@ -60,7 +67,9 @@ class Mixer:
     def __call__(self, evidence: Evidence) -> Mixture:
         weight = -1.0 if self.weight is None else float(self.weight)
         terms = np.array(self.coefficients)
-        weights, memory, mixed, keep = _mix(*evidence, terms, float(self.scale), weight, float(self.temperature or 0))
+        weights, memory, mixed, keep = _mix(
+            *evidence, terms, float(self.scale), weight, float(self.temperature or 0)
+        )
         return Mixture(weights, evidence.values, memory, mixed, keep)
 
 
@@ -88,7 +97,14 @@ def _mix(distances, values, model, confidence, terms, scale, fixed, temperature)
             if memory[r, i] > agreement:
                 agreement, support = memory[r, i], max(model[r, i], -30.0)
         x = nearest / scale
-        odds = terms[2] + terms[3] * math.log(x + 1e-3) + terms[4] * x + terms[5] * agreement + terms[6] * math.exp(confidence[r]) + terms[7] * support
+        odds = (
+            terms[2]
+            + terms[3] * math.log(x + 1e-3)
+            + terms[4] * x
+            + terms[5] * agreement
+            + terms[6] * math.exp(confidence[r])
+            + terms[7] * support
+        )
         weight = fixed if fixed >= 0 else 0.999 / (1 + math.exp(-odds))
         weights[r], keep[r] = weight, np.log(1 - weight)
         for i in range(k):

@@ -42,7 +42,9 @@ class Settings:
         if self.retrieval not in RETRIEVALS:
             raise InputError(f"Unknown retrieval {self.retrieval!r}; choose from {', '.join(RETRIEVALS)}.")
         if self.retrieval == "full" and self.tags:
-            raise InputError("Full search covers the whole store and cannot filter by tag; choose another retrieval.")
+            raise InputError(
+                "Full search covers the whole store and cannot filter by tag; choose another retrieval."
+            )
 
     @classmethod
     def resolve(cls, metadata: dict[str, Any], preset: str | None = None, **options: Any) -> Self:

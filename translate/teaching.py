@@ -25,9 +25,9 @@ class Lesson(NamedTuple):
 
 
 class Encoding(NamedTuple):
-    keys: torch.Tensor  # (T, D) on the device; T is 0 for a pair that is too long for the model.
+    keys: torch.Tensor  # (T, D), on the model's device
     values: np.ndarray  # (T,)
-    vector: np.ndarray | None
+    vector: np.ndarray
 
 
 def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
@@ -39,20 +39,30 @@ def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
         for source, target in _sentences(model, *pair)
         if max(len(source), len(target)) <= _CHARS_PER_TOKEN * codec.target_limit
     ]
-    seen = [model.masker.mask_pair(source, target) if model.masker else (source, target) for _, source, target in parts]
-    tokenized = zip(parts, codec.sources([s for s, _ in seen]), codec.targets([t for _, t in seen]), strict=True)
+    seen = [
+        model.masker.mask_pair(source, target) if model.masker else (source, target)
+        for _, source, target in parts
+    ]
+    tokenized = zip(
+        parts, codec.sources([s for s, _ in seen]), codec.targets([t for _, t in seen]), strict=True
+    )
     return [
         Lesson(i, text, source, values)
         for (i, text, _), source, values in tokenized
-        if len(source.tokens) <= codec.source_limit and len(source.prefix) + len(values) - 1 <= codec.target_limit
+        if len(source.tokens) <= codec.source_limit
+        and len(source.prefix) + len(values) - 1 <= codec.target_limit
     ]
 
 
-def force(reading: Reading, batch: Sequence[Lesson], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
+def force(
+    reading: Reading, batch: Sequence[Lesson], logits: bool = False
+) -> tuple[torch.Tensor, torch.Tensor | None]:
     """Return the key of every value, packed, and if asked the model's logits. Forced positions are left out."""
     keys, scores = reading.force([lesson.source.prefix + lesson.values[:-1] for lesson in batch], logits)
     if forced := len(batch[0].source.prefix) - 1:
-        rows = np.flatnonzero(np.concatenate([np.arange(-forced, len(lesson.values)) for lesson in batch]) >= 0)
+        rows = np.flatnonzero(
+            np.concatenate([np.arange(-forced, len(lesson.values)) for lesson in batch]) >= 0
+        )
         return keys[rows], None if scores is None else scores[rows]
     return keys, scores
 
@@ -62,7 +72,8 @@ def sizes(lessons: Sequence[Lesson]) -> list[int]:
 
 
 @torch.inference_mode()
-def encode(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Encoding]:
+def encode(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Encoding | None]:
+    """One encoding for each pair; None where it is too long for the model."""
     taught = lessons(model, pairs)
 
     def work(indices: list[int]) -> list[Encoding]:
@@ -70,19 +81,21 @@ def encode(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Encoding]:
         reading = model.network().read([lesson.source.tokens for lesson in batch])
         vectors = model.vectors(reading, [lesson.text for lesson in batch])
         keys = force(reading, batch)[0].float().split([len(lesson.values) for lesson in batch])
-        return [Encoding(k, np.array(lesson.values), v) for k, lesson, v in zip(keys, batch, vectors, strict=True)]
+        return [
+            Encoding(k, np.array(lesson.values), v) for k, lesson, v in zip(keys, batch, vectors, strict=True)
+        ]
 
     parts: list[list[Encoding]] = [[] for _ in pairs]
-    for lesson, encoding in zip(taught, batches.in_batches(work, sizes(taught), model.batch_tokens), strict=True):
+    for lesson, encoding in zip(
+        taught, batches.in_batches(work, sizes(taught), model.batch_tokens), strict=True
+    ):
         parts[lesson.pair].append(encoding)
-    return [_joined(own, model) for own in parts]
+    return [_joined(own) if own else None for own in parts]
 
 
-def _joined(parts: list[Encoding], model: Model) -> Encoding:
+def _joined(parts: list[Encoding]) -> Encoding:
     if len(parts) == 1:
         return parts[0]
-    if not parts:
-        return Encoding(torch.empty(0, model.checkpoint.dim, device=model.device), np.empty(0, np.int64), None)
     keys, values, vectors = zip(*parts, strict=True)
     return Encoding(torch.cat(keys), np.concatenate(values), np.mean(vectors, axis=0))
 

@@ -1,7 +1,7 @@
 """Translating text with a store."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -31,6 +31,9 @@ class Piece:
     source: Source | None = None
     masked: Masked | None = None
     tokens: Tokens = field(default_factory=list)
+
+    def restore(self, output: str) -> str:
+        return self.masked.restore(output) if self.masked else output
 
 
 class Translator:
@@ -72,50 +75,63 @@ class Translator:
     def memory(self, view: "kvstore.Snapshot", **settings: Any) -> Memory:
         return Memory(view, Settings.resolve(view.metadata, **settings), self.model.device)
 
-    def run(self, texts: Iterable[str], memory: Memory, progress: Progress = quiet) -> tuple[list[str], list[Piece]]:
+    def run(
+        self, texts: Iterable[str], memory: Memory, progress: Progress = quiet
+    ) -> tuple[list[str], list[Piece]]:
         """Return the translations, and the distinct pieces that they were put together from."""
         texts, recipe = _checked(texts), self.model.recipe
         whole = dict(zip(texts, memory.stored(texts), strict=True))
         cuts = {
-            text: split(text, recipe.source_lang, self._fits) for text in texts if not (recipe.raw or whole[text])
+            text: split(text, recipe.source_lang, self._fits)
+            for text in texts
+            if not (recipe.raw or whole[text])
         }
         parts = (part for text in texts for part in (cuts[text].pieces if text in cuts else [text]))
-        pieces = {part: Piece(part) for part in parts if part.strip()}
-        rest = [part for part in pieces if part not in whole]
+        distinct = [part for part in dict.fromkeys(parts) if part.strip()]
+        rest = [part for part in distinct if part not in whole]
         stored = whole | dict(zip(rest, memory.stored(rest), strict=True))
-        for piece in pieces.values():
-            if found := stored[piece.text]:
-                piece.stored, piece.translation = found, found.text["target"]
-        self._decode([piece for piece in pieces.values() if not piece.stored], memory, progress)
+        fresh = self.pieces([part for part in distinct if not stored[part]])
+        self._decode(fresh, memory, progress)
+        known = [Piece(part, found.text["target"], found) for part in distinct if (found := stored[part])]
+        pieces = {piece.text: piece for piece in fresh + known}
 
         def assemble(text: str) -> str:
             if text in cuts:
-                return cuts[text].join([pieces[part].translation for part in cuts[text].pieces], recipe.target_lang)
+                return cuts[text].join(
+                    [pieces[part].translation for part in cuts[text].pieces], recipe.target_lang
+                )
             return pieces[text].translation if text in pieces else ""
 
-        return [assemble(text) if text.strip() else "" for text in texts], list(pieces.values())
+        return [assemble(text) if text.strip() else "" for text in texts], [pieces[part] for part in distinct]
+
+    def pieces(self, texts: Sequence[str]) -> list[Piece]:
+        """Mask and tokenize texts that must fit the model."""
+        codec, masker = self.model.codec, self.model.masker
+        masks = [masker.mask(text) if masker else None for text in texts]
+        sources = codec.sources(
+            [masked.text if masked else text for masked, text in zip(masks, texts, strict=True)]
+        )
+        for text, source in zip(texts, sources, strict=True):
+            if len(source.tokens) > codec.source_limit:
+                raise InputError(
+                    f"The text that starts {text[:40]!r} has {len(source.tokens)} tokens, and the model takes "
+                    f"{codec.source_limit}. Split it, or use a store built without --raw, which splits by itself."
+                )
+        return [Piece(text, source=s, masked=m) for text, s, m in zip(texts, sources, masks, strict=True)]
 
     def _fits(self, text: str) -> bool:
         return self.model.codec.fits(self.model.masker.mask(text).text if self.model.masker else text)
 
     def _decode(self, pieces: list[Piece], memory: Memory, progress: Progress) -> None:
-        codec, masker = self.model.codec, self.model.masker
-        for piece in pieces:
-            piece.masked = masker.mask(piece.text) if masker else None
-        sources = codec.sources([piece.masked.text if piece.masked else piece.text for piece in pieces])
-        for piece, source in zip(pieces, sources, strict=True):
-            if len(source.tokens) > codec.source_limit:
-                raise InputError(
-                    f"The text that starts {piece.text[:40]!r} has {len(source.tokens)} tokens, and the model takes "
-                    f"{codec.source_limit}. Split it, or use a store built without --raw, which splits by itself."
-                )
-            piece.source = source
+        sources = [piece.source for piece in pieces if piece.source]
         decoding = Decoding(self.model, memory, [piece.text for piece in pieces], sources)
         for done, (i, tokens) in enumerate(decoding.run(overlap=self.model.device.type != "cpu"), 1):
-            piece, output = pieces[i], codec.decode(tokens)
-            piece.tokens, piece.translation = tokens, piece.masked.restore(output) if piece.masked else output
+            piece = pieces[i]
+            piece.tokens, piece.translation = tokens, piece.restore(self.model.codec.decode(tokens))
             if len(tokens) + len(sources[i].prefix) > sources[i].limit:
-                log.warning("The translation of %r reached its length limit and may be incomplete.", piece.text[:60])
+                log.warning(
+                    "The translation of %r reached its length limit and may be incomplete.", piece.text[:60]
+                )
             progress("Translating", done, len(pieces))
 
 

@@ -103,12 +103,6 @@ class Subset:
     def device(self) -> torch.device:
         return self._keys.device
 
-    @property
-    def values(self) -> list[torch.Tensor]:
-        """The token ids of each subset."""
-        spans = zip(self._spans.starts.tolist(), self._spans.lengths.tolist(), strict=True)
-        return [self._values[start : start + length] for start, length in spans]
-
     def select(self, subsets: Any) -> Self:
         """The subsets at these indices, which may repeat. No keys are copied."""
         picks = torch.as_tensor(subsets, dtype=torch.int64).to(self.device, non_blocking=True)
@@ -176,16 +170,17 @@ def _device(name: str | torch.device) -> torch.device:
 
 
 def _transfer(arrays: list[np.ndarray], device: torch.device) -> list[torch.Tensor]:
+    arrays = [np.require(array, requirements="CW") for array in arrays]
+    return list(map(torch.from_numpy, arrays)) if device.type == "cpu" else _staged(arrays, device)
+
+
+def _staged(arrays: list[np.ndarray], device: torch.device) -> list[torch.Tensor]:
     """Move arrays, widest items first, to `device` in one copy from pinned memory."""
-    tensors = [torch.from_numpy(np.require(array, requirements="CW")) for array in arrays]
-    if device.type == "cpu":
-        return tensors
-    sizes = [tensor.nbytes for tensor in tensors]
-    staged = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=device.type == "cuda")
-    for part, array in zip(staged.split(sizes), arrays, strict=True):
-        part.numpy()[:] = array.reshape(-1).view(np.uint8)
-    moved = staged.to(device, non_blocking=device.type == "cuda").split(sizes)
-    return [part.view(tensor.dtype).view(tensor.shape) for part, tensor in zip(moved, tensors, strict=True)]
+    sizes, pinned = [array.nbytes for array in arrays], device.type == "cuda"
+    staged = torch.empty(sum(sizes), dtype=torch.uint8, pin_memory=pinned)
+    np.concatenate([array.reshape(-1).view(np.uint8) for array in arrays], out=staged.numpy())
+    moved = staged.to(device, non_blocking=pinned).split(sizes)
+    return [part.view(torch.from_numpy(a).dtype).view(a.shape) for part, a in zip(moved, arrays, strict=True)]
 
 
 @functools.cache

@@ -26,7 +26,9 @@ def prompt_for(checkpoint: Checkpoint, source_lang: str, target_lang: str, given
     if config.model_type in ("t5", "mt5") and pairs:
         if (pair := f"{source.language}_to_{target.language}") not in pairs:
             known = ", ".join(pairs).replace("_", " ")
-            raise ModelError(f"{name} translates {known}, not {source_lang} to {target_lang}. Choose another model.")
+            raise ModelError(
+                f"{name} translates {known}, not {source_lang} to {target_lang}. Choose another model."
+            )
         return tasks[f"translation_{pair}"]["prefix"] + SLOT
     if config.model_type == "fsmt":
         _require_pair(name, (tokenizer.src_lang, tokenizer.tgt_lang), (source_lang, target_lang))
@@ -47,6 +49,11 @@ def select(checkpoint: Checkpoint, source_lang: str, target_lang: str) -> int | 
     return codes[tokenizer.tgt_lang]
 
 
+def same(tag: str, other: str) -> bool:
+    """Whether two tags name one language, whatever their regions."""
+    return _language(tag).language == _language(other).language
+
+
 def _language(tag: str) -> langcodes.Language:
     try:
         return langcodes.Language.get(tag).prefer_macrolanguage()
@@ -60,16 +67,18 @@ def _pick(tag: str, codes: Iterable[str], name: str) -> str:
         return tag
     wanted = _language(tag).maximize()
     known = {code: _language(code).maximize() for code in codes if langcodes.tag_is_valid(code)}
-    if same := [code for code, language in known.items() if language.language == wanted.language]:
-        return min(same, key=lambda code: (known[code].script != wanted.script, known[code] != wanted))
+    if alike := [code for code, language in known.items() if language.language == wanted.language]:
+        return min(alike, key=lambda code: (known[code].script != wanted.script, known[code] != wanted))
     raise ModelError(f"{name} does not have the language {tag}. Its languages are {', '.join(known)}.")
 
 
 def _require_pair(name: str, known: tuple[Any, Any], wanted: tuple[str, str]) -> None:
     for code, tag in zip(known, wanted, strict=True):
         # Longer codes name groups of languages, which cannot be checked.
-        if code and len(code) == 2 and _language(code).language != _language(tag).language:
-            raise ModelError(f"{name} translates {' to '.join(map(str, known))}, not {' to '.join(wanted)}. Choose another model.")
+        if code and len(code) == 2 and not same(code, tag):
+            raise ModelError(
+                f"{name} translates {' to '.join(map(str, known))}, not {' to '.join(wanted)}. Choose another model."
+            )
 
 
 def _instruction(tokenizer: Any, *pair: langcodes.Language) -> str:
@@ -83,4 +92,6 @@ def _instruction(tokenizer: Any, *pair: langcodes.Language) -> str:
         return f"{source}: {SLOT}\n{target}:"
     request = f"Translate this {source} text into {target}. Reply with the translation only.\n\n{SLOT}"
     messages = [{"role": "user", "content": request}]
-    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, enable_thinking=False)
+    return tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, tokenize=False, enable_thinking=False
+    )

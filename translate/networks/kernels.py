@@ -108,7 +108,9 @@ def attend_parallel(parts: int, heads: int, *arrays: np.ndarray) -> None:
 
 
 @njit(nogil=True, cache=True, fastmath=_REORDER)
-def summarize(part: int, parts: int, logits: np.ndarray, norms: np.ndarray, top: np.ndarray, tokens: np.ndarray) -> None:
+def summarize(
+    part: int, parts: int, logits: np.ndarray, norms: np.ndarray, top: np.ndarray, tokens: np.ndarray
+) -> None:
     """Each row's log-sum-exp, and its largest entries in descending order. `top` starts at -inf."""
     rows, size = logits.shape
     last = top.shape[1] - 1

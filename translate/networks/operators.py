@@ -37,7 +37,10 @@ class TorchOperators:
 
     def linear(self, weight: torch.Tensor, bias: torch.Tensor | None) -> Operator:
         def apply(
-            x: torch.Tensor, relu: bool = False, residual: torch.Tensor | None = None, out: torch.Tensor | None = None
+            x: torch.Tensor,
+            relu: bool = False,
+            residual: torch.Tensor | None = None,
+            out: torch.Tensor | None = None,
         ) -> torch.Tensor:
             y = torch.mm(x, weight.T, out=out) if bias is None else torch.addmm(bias, x, weight.T, out=out)
             y = y if residual is None else y.add_(residual)
@@ -100,7 +103,9 @@ class CpuOperators(TorchOperators):
         def apply(queries: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
             rows = queries.numpy()
             out = np.empty_like(rows)
-            parallel.run(kernels.attend, kernels.attend_parallel, len(out), heads, rows, memory.numpy(), *fixed, out)
+            parallel.run(
+                kernels.attend, kernels.attend_parallel, len(out), heads, rows, memory.numpy(), *fixed, out
+            )
             return torch.from_numpy(out)
 
         return apply

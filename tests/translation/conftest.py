@@ -1,0 +1,81 @@
+import functools
+import shutil
+
+import pytest
+from click.testing import CliRunner
+from kvstore_tools.knnmt import main
+
+import translate
+
+from . import tiny
+
+LANGUAGES = {"source_lang": "en", "target_lang": "de"}
+
+
+@pytest.fixture(scope="session")
+def checkpoints(tmp_path_factory):
+    """The folder of a family's tiny checkpoint, made once."""
+    return functools.cache(lambda family, seed=0: tiny.save(family, tmp_path_factory.mktemp(family), seed))
+
+
+@pytest.fixture(scope="session")
+def original(checkpoints, tmp_path_factory):
+    path = tmp_path_factory.mktemp("original") / "store"
+    translate.build(path, tiny.PAIRS, model=checkpoints("t5"), device="cpu", **LANGUAGES)
+    return path
+
+
+@pytest.fixture
+def store(original, tmp_path):
+    """A store of the example memory on a tiny T5, which the test may change."""
+    return shutil.copytree(original, tmp_path / "store")
+
+
+@pytest.fixture
+def translator(store):
+    with translate.Translator.open(store, device="cpu") as opened:
+        yield opened
+
+
+@pytest.fixture
+def knnmt():
+    """Run the command. Any exception that it lets out fails the test."""
+
+    def run(*arguments, input=None, fails=None):
+        result = CliRunner().invoke(main, list(map(str, arguments)), input=input, catch_exceptions=False)
+        assert (result.exit_code != 0) == bool(fails), result.output
+        assert not fails or fails in result.stderr
+        return result
+
+    return run
+
+
+def generate(model, source, beam, **settings):
+    """What `transformers.generate` writes after one source's prefix, under our decoding defaults."""
+    import torch
+
+    network = model.checkpoint.model
+    if network.config.is_encoder_decoder:
+        tokens, skip = source.tokens, len(source.prefix)
+        settings |= {
+            "decoder_start_token_id": source.prefix[0],
+            "forced_bos_token_id": [*source.prefix, None][1],
+        }
+    else:
+        tokens = source.tokens + source.prefix
+        skip = len(tokens)
+    inputs = torch.tensor([tokens], device=network.device)
+    defaults = {
+        "length_penalty": 1.0,
+        "early_stopping": False,
+        "do_sample": False,
+        "eos_token_id": model.codec.ends,
+    }
+    output = network.generate(
+        inputs,
+        attention_mask=torch.ones_like(inputs),
+        num_beams=beam,
+        max_new_tokens=source.limit,
+        **defaults | settings,
+    )
+    return output[0, skip:].tolist()

@@ -1,0 +1,129 @@
+"""Option groups and input handling that the `knnmt` commands share."""
+
+import itertools
+import logging
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import click
+
+from .console import say
+
+PATH = click.Path(path_type=Path)
+
+
+def group(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+store = click.argument("store", type=PATH)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+device = click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: the best one present]")
+loading = group(click.option("--model", help="Another copy of the store's model, if that has moved."), device)
+quantizer = click.option(
+    "--quantizer", default="auto", help='"none" for float16 keys, or a spec such as PCA256,PQ64.'
+)
+inputs = group(
+    click.option("--source", type=PATH, help="Source text, one segment a line."),
+    click.option("--target", type=PATH, help="Its translation, line for line."),
+    click.option(
+        "--memory",
+        type=PATH,
+        multiple=True,
+        help="A TMX, XLIFF, PO, MO, TSV, CSV or JSON Lines file. Repeatable.",
+    ),
+)
+tagging = click.option("--tag", "tags", multiple=True, help="Tag the pairs, e.g. by customer. Repeatable.")
+cluster = group(
+    click.option("--workers", type=click.IntRange(1), help="Encode on this many local Dask workers."),
+    click.option("--scheduler", metavar="ADDRESS", help="Encode on an existing Dask cluster."),
+)
+mixing = group(
+    click.option(
+        "--weight", type=float, help="A fixed weight of the memory; 0 turns it off.  [default: adaptive]"
+    ),
+    click.option("--temperature", type=float, help="Of the neighbours' softmax.  [default: calibrated]"),
+)
+decoding = group(
+    click.option("--beam", type=int, help="Beam width.  [default: 5]"),
+    click.option(
+        "--preset", type=click.Choice(["paper"]), help="Use the paper's n, k, temperature and weight."
+    ),
+    click.option("--fast", is_flag=True, help="int8 weights and beam pruning."),
+    click.option("--tag", "tags", multiple=True, help="Use only pairs with this tag. Repeatable."),
+    click.option("-n", "--n", "n", type=int, help="Sentences in a subset.  [default: 64, or as tuned]"),
+    click.option("-k", "--k", "k", type=int, help="Neighbours of a token.  [default: 16, or as tuned]"),
+    click.option(
+        "--retrieval", metavar="hybrid|vectors|bm25|full", help="How to choose the subset.  [default: hybrid]"
+    ),
+    mixing,
+    click.option(
+        "--exact/--no-exact",
+        default=None,
+        help="Return stored translations of stored sources.  [default: on]",
+    ),
+    click.option("--length-penalty", type=float, help="Above 1 favours longer output.  [default: 1]"),
+    click.option("--batch-tokens", type=int, help="Source tokens in a batch.  [default: by device]"),
+    loading,
+)
+
+
+def read_pairs(
+    source: Path | None, target: Path | None, memory: tuple[Path, ...], languages: tuple[str, str]
+) -> Iterator[Any]:
+    """Check the options now; then stream the pairs, and report on them at the end."""
+    from translate import formats
+
+    if (source is None) != (target is None) or not (source or memory):
+        raise click.UsageError("Give --source with --target, or --memory.")
+    for path in filter(None, [source, target, *memory]):
+        path.stat()  # A mistyped name fails before the model loads.
+
+    def stream() -> Iterator[Any]:
+        summary = formats.Summary()
+        aligned = [formats.read_aligned(source, target, summary)] if source and target else []
+        yield from itertools.chain(
+            *aligned, *(formats.read_memory(path, *languages, summary) for path in memory)
+        )
+        say(str(summary))
+
+    return stream()
+
+
+def store_languages(path: Path, source: str | None = None, target: str | None = None) -> tuple[str, str]:
+    """The store's languages, or the given variants of them."""
+    import kvstore
+    from translate.models.languages import same
+    from translate.models.model import Recipe
+
+    with kvstore.Store.open(path) as opened:
+        recipe = Recipe.from_metadata(opened.metadata)
+    own = recipe.source_lang, recipe.target_lang
+    wanted = source or own[0], target or own[1]
+    if not all(map(same, own, wanted)):
+        raise click.ClickException(
+            f"{path} translates {' to '.join(own)}, not {' to '.join(wanted)}; build another store."
+        )
+    return wanted
+
+
+class _Messages(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
+
+
+def prepare_process() -> None:
+    """Show our own messages and quieten the libraries'. Runs before any of them loads."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    # Idle OpenMP threads otherwise spin for milliseconds, which is ruinous beside any other busy process.
+    os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+    log = logging.getLogger("translate")
+    log.handlers, log.propagate = [_Messages()], False
+    log.setLevel(logging.INFO)

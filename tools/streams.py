@@ -1,0 +1,74 @@
+"""Input that is translated as it arrives, and output files that appear whole."""
+
+import os
+import queue
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO
+
+WINDOW = 2048  # Lines sorted by length together.
+_PAUSE = 0.02  # Seconds without input after which a pipe's lines so far are translated.
+
+
+def arrivals(lines: Iterator[str]) -> Iterator[list[str]]:
+    """Group the lines that are already waiting, so that a file gets full batches and a dialogue prompt replies."""
+    waiting: queue.Queue[str | Exception | None] = queue.Queue(WINDOW)
+
+    def read() -> None:
+        try:
+            for line in lines:
+                waiting.put(line)
+            waiting.put(None)
+        except Exception as error:
+            waiting.put(error)
+
+    threading.Thread(target=read, daemon=True).start()
+    group: list[str] = []
+    while True:
+        try:
+            item = waiting.get(timeout=_PAUSE if group else None)
+        except queue.Empty:
+            yield group
+            group = []
+            continue
+        if isinstance(item, Exception):
+            raise item
+        if item is not None:
+            group.append(item)
+        if group and (item is None or len(group) == WINDOW):
+            yield group
+            group = []
+        if item is None:
+            return
+
+
+def standard_input() -> IO[bytes]:
+    """A reader of our own: Python aborts at exit if a thread is still blocked on `sys.stdin`."""
+    return os.fdopen(os.dup(sys.stdin.fileno()), "rb")
+
+
+@contextmanager
+def output(path: Path | None) -> Iterator[IO[bytes]]:
+    """Standard output, or a file that replaces `path` only if the block succeeds."""
+    if path is None or str(path) == "-":
+        yield sys.stdout.buffer
+    elif path.exists() and not path.is_file():
+        with path.open("wb") as device:
+            yield device
+    else:
+        target = path.resolve()
+        target.parent.stat()
+        draft = target.with_name(f".{target.name}.{os.getpid()}.partial")
+        try:
+            with draft.open("wb") as stream:
+                if target.exists():
+                    draft.chmod(target.stat().st_mode)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)

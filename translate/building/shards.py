@@ -1,0 +1,41 @@
+"""The work that a build hands out. These functions run in the driver or in a worker, and never open LMDB."""
+
+import json
+from collections.abc import Sequence
+
+import kvstore
+
+from ..models.model import Model
+from ..teaching import Encoding, encode
+from .staging import Record, Shard
+
+Known = dict[tuple[str, str], Encoding | None]  # Pairs that are already encoded, by their text.
+
+
+def encode_sample(model: Model, records: Sequence[Record]) -> Known:
+    pairs = [(record.source, record.target) for record in records]
+    encodings = (found and found._replace(keys=found.keys.cpu()) for found in encode(model, pairs))
+    return dict(zip(pairs, encodings, strict=True))
+
+
+def write_shard(model: Model, shard: Shard, quantizer: kvstore.Quantizer | None, known: Known) -> int:
+    """Encode a shard's pairs into its output folder, unless that is done. Returns how many it has."""
+    if shard.output.exists():  # A worker may die between finishing a shard and saying so.
+        return shard.pairs
+    records = shard.records()
+    pairs = [pair for pair in dict.fromkeys((r.source, r.target) for r in records) if pair not in known]
+    known = known | dict(zip(pairs, encode(model, pairs), strict=True))
+    with kvstore.SegmentWriter(shard.output, model.checkpoint.dim, quantizer) as writer:
+        for id, source, target, tags in records:
+            if found := known[source, target]:
+                text = {"source": source, "target": target}
+                writer.put(id, found.keys, found.values, vector=found.vector, tags=tags, text=text)
+        if skipped := [record.source[:60] for record in records if not known[record.source, record.target]]:
+            shard.output.with_suffix(".skipped").write_text(json.dumps(skipped))
+    return shard.pairs
+
+
+def too_long(shard: Shard) -> list[str]:
+    """How the sources of a finished shard's left-out pairs begin."""
+    path = shard.output.with_suffix(".skipped")
+    return json.loads(path.read_text()) if path.exists() else []

@@ -1,0 +1,84 @@
+"""The memory as a logits processor, for callers who keep their own `generate`."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+import transformers
+
+from .errors import InputError
+from .models.checkpoint import fingerprint
+from .models.rules import Scores
+from .networks.generic import GenericNetwork, KeyHook
+from .translator import Translator
+
+
+class LogitsProcessor(transformers.LogitsProcessor):
+    """Mixes the memory into `model.generate` for one batch of `sources`. Use it in a `with` block.
+
+    `model` must have the store's weights, and is by default the translator's own. `inputs` holds the tokenized
+    batch, and `decode` turns generate's output into text, with the store's prompt and masking applied.
+    """
+
+    def __init__(
+        self, translator: Translator, sources: Sequence[str], model: Any = None, **settings: Any
+    ) -> None:
+        own = self._own = translator.model
+        self._model = own.checkpoint.model if model is None else model
+        if self._model is not own.checkpoint.model:
+            fingerprint(model, own.checkpoint.tokenizer, model.name_or_path).require(own.recipe.fingerprint)
+        self._pieces = translator.pieces(sources)
+        self._sources = [piece.source for piece in self._pieces if piece.source]
+        with translator.store.snapshot() as view, torch.inference_mode():
+            memory = translator.memory(view, **settings)
+            if memory.settings.retrieval == "full":
+                raise InputError("A logits processor searches subsets; choose another retrieval than full.")
+            reading = own.network().read([source.tokens for source in self._sources])
+            self._recall = memory.retrieve(sources, own.vectors(reading, sources))
+        self._hook: KeyHook | None = None
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """Keyword arguments for `generate`."""
+        network, settings = GenericNetwork(self._model, ""), {"eos_token_id": self._own.codec.ends}
+        if self._model.config.is_encoder_decoder:
+            tokens, mask = network.pad([source.tokens for source in self._sources])
+            start, *forced = self._sources[0].prefix
+            settings |= {"decoder_start_token_id": start, "forced_bos_token_id": next(iter(forced), None)}
+        else:
+            tokens, mask = network.pad([source.tokens + source.prefix for source in self._sources], "left")
+        limit = max(source.limit for source in self._sources)
+        return {"input_ids": tokens, "attention_mask": mask.long(), "max_new_tokens": limit, **settings}
+
+    def decode(self, sequences: torch.Tensor) -> list[str]:
+        seq2seq = self._model.config.is_encoder_decoder
+        skip = (
+            len(self._sources[0].prefix)
+            if seq2seq
+            else 1 + max(len(source.tokens) for source in self._sources)
+        )
+        each = len(sequences) // len(self._pieces)
+        rows = enumerate(sequences[:, skip:].tolist())
+        return [self._pieces[i // each].restore(self._own.codec.decode(row)) for i, row in rows]
+
+    def __enter__(self) -> Self:
+        self._hook = KeyHook(self._model, self._own.recipe.fingerprint.key_layer)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._hook:
+            self._hook.close()
+        self._hook = None
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if self._hook is None or len(scores) % len(self._sources):
+            raise InputError(
+                "Use the processor inside its `with` block, on the batch of sources that it was made for."
+            )
+        model = Scores.of(scores, 1)
+        sentences = np.arange(len(scores)) // (len(scores) // len(self._sources))
+        mixture = self._recall.consult(self._hook.keys[:, -1], model, sentences)
+        return (
+            mixture.dense(model) + torch.from_numpy(model.norms).to(scores.device)[:, None]
+        )  # Keeps the total.
