@@ -83,14 +83,11 @@ class Records:
 
     def _check(self, key: bytes, value: bytes) -> None:
         if len(key) == DIGEST_SIZE:
-            self._serials([(key, value)])
+            self._serials([key], [value])
         elif _seal(key, value[8:]) != value:
             raise self.damaged("has a record that fails its checksum")
 
-    def _serials(self, items: Sequence[tuple[bytes, bytes]]) -> np.ndarray:
-        if not items:
-            return np.empty(0, np.int64)
-        keys, values = zip(*items, strict=True)
+    def _serials(self, keys: Sequence[bytes], values: Sequence[bytes]) -> np.ndarray:
         packed = b"".join(values)
         if len(packed) == len(keys) * _LOCATION.itemsize:
             locations = np.frombuffer(packed, _LOCATION)
@@ -99,7 +96,7 @@ class Records:
         raise self.damaged("has an id record that fails its checksum")
 
     def _check_absent(self, cursor: Any, key: bytes) -> None:
-        """A search that a damaged key misled ends beside that key, or between keys that do not enclose its own."""
+        """A search misled by a damaged key ends beside it, or between keys that do not enclose its own."""
         found = cursor.set_range(key)
         ordered = not found or cursor.key() > key
         if found:
@@ -113,24 +110,27 @@ class Records:
     def lookup(self, keys: Sequence[bytes]) -> np.ndarray:
         """The serial of each digest, or -1."""
         with self._cursor() as cursor:
-            items = cursor.getmulti(keys)  # Silently leaves out missing keys.
-            serials = self._serials(items)
-            if len(items) == len(keys):
-                return serials
-            found = {key: serial for (key, _), serial in zip(items, serials.tolist(), strict=True)}
-            for key in keys:
-                if key not in found:
+            values = list(map(self._transaction.get, keys))
+            if None not in values:
+                return self._serials(keys, values)
+            for key, value in zip(keys, values, strict=True):
+                if value is None:
                     self._check_absent(cursor, key)
-        return np.array([found.get(key, -1) for key in keys], np.int64)
+        return self._present(keys, values)
+
+    def _present(self, keys: Sequence[bytes], values: Sequence[Any]) -> np.ndarray:
+        found = [at for at, value in enumerate(values) if value is not None]
+        serials = np.full(len(keys), -1)
+        serials[found] = self._serials([keys[at] for at in found], [values[at] for at in found])
+        return serials
 
     def assign(self, keys: Sequence[bytes], serials: np.ndarray) -> np.ndarray:
         """Point each digest at its serial, in order. Returns the serials that this replaces."""
         locations = np.empty(len(keys), _LOCATION)
         locations["serial"], locations["check"] = serials, _location_checks(keys, serials)
-        replace = self._transaction.replace
         values = locations.view(f"V{_LOCATION.itemsize}").tolist()
-        previous = [(key, replace(key, value)) for key, value in zip(keys, values, strict=True)]
-        return self._serials([item for item in previous if item[1] is not None])
+        previous = self._present(keys, list(map(self._transaction.replace, keys, values)))
+        return previous[previous >= 0]
 
     def unassign(self, keys: Sequence[bytes]) -> None:
         for key in keys:
@@ -144,7 +144,8 @@ class Records:
                 if batch[0][0] <= previous:  # A damaged page could lead in a circle.
                     raise self.damaged("has records out of order")
                 previous = batch[-1][0]
-                ids -= len(self._serials([item for item in batch if len(item[0]) == DIGEST_SIZE]))
+                locations = {key: value for key, value in batch if len(key) == DIGEST_SIZE}
+                ids -= len(self._serials(list(locations), list(locations.values())))
                 for key, value in batch:
                     if len(key) != DIGEST_SIZE:
                         self._check(key, value)
@@ -238,6 +239,11 @@ class Catalog:
             if identity not in cls._open:
                 cls._open[identity] = cls(root, identity)
             return cls._open[identity].retain()
+
+    def is_at(self, root: Path) -> bool:
+        """False once the folder has been moved, or replaced by another store."""
+        status = (root / "catalog" / "data.mdb").stat()
+        return (status.st_dev, status.st_ino) == self._identity
 
     def retain(self) -> "Catalog":
         with self._lock:

@@ -6,7 +6,8 @@ import os
 import secrets
 import shutil
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -50,8 +51,13 @@ def map_file(path: Path) -> np.ndarray:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), str(path))
     interface = {"version": 3, "data": (address, True), "shape": (size,), "typestr": "|u1"}
     owner = _Pages(interface)
-    weakref.finalize(owner, _libc.munmap, address, size).atexit = False  # type: ignore[misc]
+    weakref.finalize(owner, _libc.munmap, address, size).atexit = False
     return np.asarray(owner)
+
+
+def advise(address: int, size: int, advice: int) -> None:
+    skew = address % mmap.PAGESIZE
+    _libc.madvise(address - skew, size + skew, advice)
 
 
 class _Pages:
@@ -90,7 +96,7 @@ class MappedFile:
 
     def advise(self, advice: int) -> None:
         if self._data is not None:
-            _libc.madvise(self._data.ctypes.data, self._data.size, advice)
+            advise(self._data.ctypes.data, self._data.size, advice)
 
 
 def sync(path: Path) -> None:
@@ -103,8 +109,14 @@ def sync(path: Path) -> None:
 
 def sync_tree(folder: Path) -> None:
     """Make a new folder durable: its contents, itself and its entry in its parent."""
-    for path in [*folder.rglob("*"), folder, folder.parent]:
-        sync(path)
+    in_parallel(sync, [*folder.rglob("*"), folder, folder.parent])
+
+
+def in_parallel(action: Callable[[Path], None], paths: Sequence[Path]) -> None:
+    """Syncing and removing wait for the disk, which serves many requests in the time of one."""
+    if paths:
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(action, paths))
 
 
 def checksums(folder: Path) -> dict[str, str]:

@@ -42,7 +42,7 @@ class SegmentEntry:
 
 @dataclass(frozen=True)
 class PartEntry:
-    """A piece of an index, over the sentences with `start <= serial < stop` that were live when it was built."""
+    """A piece of an index, over the serials in `[start, stop)` that were live when it was built."""
 
     name: str
     start: int

@@ -3,6 +3,7 @@
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -123,7 +124,7 @@ class Reader(ABC):
     def _find(self, ids: Sequence[str]) -> tuple[Version, np.ndarray]:
         version, serials = self._lookup(ids)
         if len(serials) and serials.min() < 0:
-            raise NotFound(f"{self.path} has no sentence with id {ids[serials.argmin()]!r}.")
+            raise NotFound(f"{self.path} has no sentence with id {ids[int(serials.argmin())]!r}.")
         return version, serials
 
     def get(self, id: str) -> Sentence:
@@ -174,11 +175,12 @@ class Snapshot(Reader):
 
     def __init__(self, head: Head) -> None:
         self.path = head.root
-        catalog = head.catalog
+        held = ExitStack()
+        self._release = weakref.finalize(self, held.close)
+        held.callback(head.catalog.retain().release)
         version, records = head.pin()
         self._pinned: tuple[Version, Records] | None = (version, records)
-        catalog.retain()
-        self._release = weakref.finalize(self, lambda: (records.close(), catalog.release()))
+        held.callback(records.close)
 
     def _state(self) -> tuple[Version, Records]:
         if self._pinned is None:

@@ -127,7 +127,7 @@ class Segment:
         """Indexing a memoryview takes a third of the time of indexing an array."""
         return self.array(name, checked=False).reshape(-1).data
 
-    def _bad_row(self, row: int, what: str) -> Corruption:
+    def bad_row(self, row: int, what: str) -> Corruption:
         return damaged(self.folder, f"fails the checksum of the {what} in row {row}")
 
     @cached_property
@@ -159,18 +159,16 @@ class Segment:
         return (offsets[rows + 1] - offsets[rows]).astype(np.int64)
 
     @cached_property
-    def _tokens(self) -> tuple[memoryview, memoryview, memoryview, int]:
-        codes = self.array("codes", checked=False).view(np.uint8)
-        return self._cells, codes.reshape(-1).data, self._flat("values"), codes.shape[1]
+    def _tokens(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.array("codes", checked=False), self.array("values", checked=False)
 
-    def tokens(self, row: int) -> tuple[memoryview, memoryview]:
-        """The bytes of a sentence's codes, and its values."""
-        cells, all_codes, all_values, width = self._tokens
-        at = row * COLUMNS
-        start, stop = cells[at], cells[at + COLUMNS]
-        codes, values = all_codes[start * width : stop * width], all_values[start:stop]
+    def tokens(self, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """A sentence's codes and values."""
+        cells, at = self._cells, row * COLUMNS
+        span = slice(cells[at + TOKEN_OFFSET], cells[at + COLUMNS + TOKEN_OFFSET])
+        codes, values = self._tokens[0][span], self._tokens[1][span]
         if token_check(codes, values) != cells[at + TOKEN_CHECK]:
-            raise self._bad_row(row, "tokens")
+            raise self.bad_row(row, "tokens")
         return codes, values
 
     @cached_property
@@ -181,7 +179,7 @@ class Segment:
         cells, at = self._cells, row * COLUMNS
         data = self._ids[cells[at + ID_OFFSET] : cells[at + COLUMNS + ID_OFFSET]]
         if xxh3(data) & LOW32 != cells[at + ID_CHECK]:
-            raise self._bad_row(row, "id")
+            raise self.bad_row(row, "id")
         return str(data, "utf-8")
 
     @cached_property
@@ -194,7 +192,7 @@ class Segment:
         vectors, width = self._vectors
         data = vectors[row * width : (row + 1) * width]
         if vector_check(data) != self._cells[row * COLUMNS + VECTOR_CHECK]:
-            raise self._bad_row(row, "vector")
+            raise self.bad_row(row, "vector")
         return data
 
     def with_vectors(self, rows: np.ndarray) -> np.ndarray:
@@ -217,7 +215,7 @@ class Segment:
         start, stop, expected = self.array("text_blocks")[number].tolist()
         block = self.array("text", checked=False)[start:stop]
         if xxh3(block.data) != expected:
-            raise self._bad_row(number * TEXT_BLOCK, "block of text that starts")
+            raise self.bad_row(number * TEXT_BLOCK, "block of text that starts")
         return _unpack(block)
 
     def texts(self, rows: Iterable[int]) -> Iterator[dict[str, str]]:
@@ -245,11 +243,8 @@ class Segment:
             at += 1
 
     def rows(self, rows: Sequence[int]) -> Iterator[Row]:
-        layout = self.attributes["arrays"]["codes"]
         if len(rows) > len(self) // 8:
             self.prefetch("codes", "values", "vectors")
         for row, text in zip(rows, self.texts(rows), strict=True):
-            data, values = self.tokens(row)
-            codes = np.frombuffer(data, layout["dtype"]).reshape(len(values), -1)
             vector = np.frombuffer(self.vector(row), np.float16) if self.table[row, VECTOR_CHECK] else None
-            yield Row(self.id(row), codes, np.asarray(values), vector, self.tags(row), text)
+            yield Row(self.id(row), *self.tokens(row), vector, self.tags(row), text)

@@ -117,7 +117,7 @@ class Store(Reader):
         return verify(self.path)
 
     def attach(self, name: str, field: str | None = None, timeout: float | None = TIMEOUT) -> None:
-        """Build, or build again, the "sentences", "tokens" or "lexical" index; the last over `text[field]`."""
+        """Build or rebuild the "sentences", "tokens" or "lexical" index; the last over `text[field]`."""
         entry = index.new_entry(name, field)
         with exclusive(self._head, timeout) as version, transaction(self._head) as change:
             change.update(indexes={**version.manifest.indexes, name: entry})

@@ -13,10 +13,11 @@ from .builder import Builder, fill, is_small
 from .catalog import Records, digests, note_generation
 from .errors import Busy, Error, WriteFailed
 from .head import Head
-from .manifest import FOLDERS, Blob, IndexEntry, Manifest, SegmentEntry
+from .manifest import FOLDERS, Blob, IndexEntry, SegmentEntry
 from .quantizer import Quantizer
 from .version import Version
 
+_BULK = 1024
 _FAN_IN = 8  # How many small segments of similar size gather before they merge.
 
 
@@ -34,13 +35,13 @@ def quantizer_fields(root: Path, quantizer: Quantizer | None) -> dict[str, Any]:
     return {"quantizer": write_blob(root, quantizer.to_bytes()), "fingerprint": quantizer.fingerprint}
 
 
-def _remove_unused(root: Path, manifest: Manifest) -> None:
-    used = manifest.names()
+def _remove_unused(head: Head) -> None:
+    root, used = head.root, head.version().manifest.names()
+    if not head.catalog.is_at(root):
+        raise WriteFailed(f"{root} was replaced by another store while it was open; open it again.")
     for folder in FOLDERS:
         (root / folder).mkdir(exist_ok=True)  # Copying tools may leave out empty folders.
-        for path in (root / folder).iterdir():
-            if path.name not in used:
-                files.remove(path)
+        files.in_parallel(files.remove, [path for path in (root / folder).iterdir() if path.name not in used])
 
 
 @contextmanager
@@ -57,12 +58,12 @@ def exclusive(head: Head, timeout: float | None) -> Iterator[Version]:
                 stack.enter_context(lock.acquire(timeout=-1 if timeout is None else timeout))
             except filelock.Timeout:
                 raise Busy(f"Another writer holds {head.root}; try again when it has finished.") from None
-            _remove_unused(head.root, head.version().manifest)
+            _remove_unused(head)
         try:
             yield head.version()
         finally:
             with suppress(OSError, Error):  # The next writer tries again.
-                _remove_unused(head.root, head.version().manifest)
+                _remove_unused(head)
 
 
 @contextmanager
@@ -80,6 +81,11 @@ def transaction(head: Head) -> Iterator["Transaction"]:
         records.commit()
     note_generation(head.root, change.version.manifest.generation)
     head.offer(change.version)
+    if change.version.manifest.next_serial - version.manifest.next_serial >= _BULK:
+        # LMDB reuses pages only from two commits back, so bulk loads would keep a third copy of the id map.
+        with suppress(Error), files.writing(head.root), closing(head.catalog.begin(write=True)) as records:
+            records.set_manifest(change.version.manifest)
+            records.commit()
 
 
 class Transaction:
@@ -108,7 +114,7 @@ class Transaction:
         """Delete each id digest, unless it was put at or after the serial in `before`."""
         serials = self._records.lookup(keys)
         doomed = np.flatnonzero((serials >= 0) & (serials < before))
-        self._records.unassign([keys[at] for at in doomed])
+        self._records.unassign([keys[at] for at in doomed.tolist()])
         self._kill(serials[doomed])
 
     def delete_tag(self, tag: str, before: int) -> None:
@@ -139,7 +145,7 @@ class Transaction:
         self.update(segments=tuple(entry for entry in entries if entry.live_sentences))
 
     def rewrite(self, runs: Iterable[range], quantizer: Quantizer | None = None) -> None:
-        """Replace each run of segments by its live rows, packed tightly and encoded by `quantizer` if given."""
+        """Replace each run of segments by its live rows, encoded by `quantizer` if one is given."""
         version, manifest = self.version, self.version.manifest
         entries = list(manifest.segments)
         fingerprint = quantizer.fingerprint if quantizer else manifest.fingerprint
@@ -180,7 +186,7 @@ def _runs(flags: Sequence[bool]) -> list[range]:
 
 
 def _due_merges(entries: Sequence[SegmentEntry]) -> Iterator[range]:
-    """Runs of small segments in which the oldest is a small share, so that a row is rewritten O(log n) times."""
+    """Runs of small segments whose oldest is a small share, so that a row is rewritten O(log n) times."""
     for run in _runs([is_small(entry) for entry in entries]):
         fills = [fill(entries[number]) for number in run]
         for skip in range(len(run) - _FAN_IN + 1):

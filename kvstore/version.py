@@ -150,19 +150,13 @@ class Version:
 
     def gather(self, serials: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Checked copies of these sentences' codes (N, M) and values (N,), and their lengths (S,)."""
-        found = [segment.tokens(row) for segment, row in self.locate(serials)]
-        codes, values = zip(*found, strict=True) if found else ((), ())
-        lengths = np.fromiter(map(len, values), np.int64, len(values))
-        data = bytearray().join(values)
-        if len(data) == 2 * lengths.sum():  # Every segment met holds 16-bit values.
-            joined = np.frombuffer(data, np.uint16).astype(np.int32)
-        elif len(data) == 4 * lengths.sum():
-            joined = np.frombuffer(data, np.int32)
-        else:
-            joined = np.concatenate(values, dtype=np.int32)
+        from .gather import Gatherer  # Loads Numba.
+
         quantizer = self.quantizer
         dtype, width = (np.uint8, quantizer.code_size) if quantizer else (np.float16, self.manifest.dim)
-        return np.frombuffer(bytearray().join(codes), dtype).reshape(-1, width), joined, lengths
+        gatherer = self.cached("gather", lambda: Gatherer(self.segments, width * np.dtype(dtype).itemsize))
+        codes, values, lengths = gatherer(self.segment_numbers(serials), serials)
+        return codes.view(dtype).reshape(-1, width), values, lengths
 
     def batches(self, serials: np.ndarray, tokens: int) -> Iterator[np.ndarray]:
         """Split increasing serials into runs of about `tokens` tokens, each within one segment."""

@@ -201,9 +201,7 @@ def delete(path: Path, ids: tuple[str, ...], tags: tuple[str, ...], wait: float)
             writer.delete(id)
         for tag in tags:
             writer.delete_tag(tag)
-    say(
-        f"Deleted {before - len(store):,} of {before:,} sentences. `kvstore compact` erases them from the disk."
-    )
+    say(f"Deleted {before - len(store):,} of {before:,} sentences; `kvstore compact` erases them.")
 
 
 def _trained(store: "kvstore.Store", spec: str) -> "kvstore.Quantizer":

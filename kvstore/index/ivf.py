@@ -14,17 +14,22 @@ POINTS_PER_LIST = 40  # The training sample; FAISS warns below 39.
 _FILE = "index.faiss"
 
 
-def has_gpu() -> bool:
+def library() -> Any:
+    """FAISS, loaded on first use. Its stubs leave out the parts that are written in Python."""
     import faiss
 
+    return faiss
+
+
+def has_gpu() -> bool:
+    faiss = library()
     return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """FAISS has an OpenMP pool of its own, whose idle threads spin against torch's."""
-    import faiss
-
+    faiss = library()
     threads = faiss.omp_get_max_threads()
     faiss.omp_set_num_threads(1)
     try:
@@ -42,8 +47,7 @@ def sample(serials: np.ndarray, size: int) -> np.ndarray:
 
 
 def coarse_quantizer(points: np.ndarray, lists: int) -> Any:
-    import faiss
-
+    faiss = library()
     dim = points.shape[1]
     kmeans = faiss.Kmeans(dim, min(lists, len(points)), niter=10, min_points_per_centroid=1, gpu=has_gpu())
     kmeans.train(points)
@@ -54,8 +58,7 @@ def coarse_quantizer(points: np.ndarray, lists: int) -> Any:
 
 def selector(mask: np.ndarray) -> Any:
     """Allow the ids at which `mask` is true."""
-    import faiss
-
+    faiss = library()
     bits = np.packbits(mask, bitorder="little")
     chosen = faiss.IDSelectorBitmap(len(bits), faiss.swig_ptr(bits))
     chosen.referenced_objects = [bits]
@@ -63,8 +66,7 @@ def selector(mask: np.ndarray) -> Any:
 
 
 def save(index: Any, folder: Path) -> None:
-    import faiss
-
+    faiss = library()
     with (folder / _FILE).open("wb") as file:  # FAISS's own file writer ignores a full disk.
         try:
             faiss.write_index(index, faiss.PyCallbackIOWriter(file.write))
@@ -73,8 +75,7 @@ def save(index: Any, folder: Path) -> None:
 
 
 def load(part: Part) -> Any:
-    import faiss
-
+    faiss = library()
     data, position = part.files[_FILE].checked(), 0
 
     def read(size: int) -> bytes:

@@ -6,6 +6,7 @@ import re
 import tempfile
 import unicodedata
 from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from ..version import Part, Version
 
 TAIL_LIMIT = 256  # A reader indexes up to this many of the newest sentences in memory.
 _POSTINGS, _MIN_TERMS = 20_000, 3  # A query keeps its rarest terms, up to this many postings in all.
-# Scripts without spaces between words: Thai, Lao, Myanmar, Khmer, kana and Han. Hangul attaches its particles.
+# Scripts whose words spaces do not separate: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
 _UNSPACED = re.compile(
     "[\u0e00-\u0eff\u1000-\u109f\u1780-\u17d3\u3005\u3041-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\ud7af"
     "\U00020000-\U000323af]+"
@@ -144,7 +145,7 @@ class _Ranker:
             for term in set(self._analyze(_normalised(text)))
         }
         terms = sorted((sum(found), term, found) for term, found in counts.items() if any(found))
-        rare = max(_MIN_TERMS, np.searchsorted(np.cumsum([term[0] for term in terms]), _POSTINGS, "right"))
+        rare = max(_MIN_TERMS, sum(total <= _POSTINGS for total in accumulate(term[0] for term in terms)))
         serials = self._rank(terms[:rare], n, tags)
         return self._rank(terms, n, tags) if len(serials) < n and rare < len(terms) else serials
 

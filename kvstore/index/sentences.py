@@ -40,8 +40,7 @@ def _padded(vectors: np.ndarray, dim: int) -> np.ndarray:
 
 
 def build(version: Version, serials: np.ndarray, settings: dict[str, str], folder: Path) -> None:
-    import faiss
-
+    faiss = ivf.library()
     dim = version.manifest.vector_dim or 0
     step = 1 if dim <= 64 else math.ceil(dim / 256)  # Dimensions per 4-bit code.
     subspaces = math.ceil(dim / step)
@@ -65,8 +64,7 @@ class _Exact:
     """Exact search among increasing serials. A query's answer does not depend on other queries."""
 
     def __init__(self, version: Version, serials: np.ndarray) -> None:
-        import faiss
-
+        faiss = ivf.library()
         self._serials = serials
         self._index = faiss.IndexScalarQuantizer(version.manifest.vector_dim, faiss.ScalarQuantizer.QT_fp16)
         for batch in _batches(serials):
@@ -83,8 +81,7 @@ class _Approximate:
     """Candidates from one part, among the sentences that `allowed` marks."""
 
     def __init__(self, version: Version, part: Part, allowed: np.ndarray, count: int) -> None:
-        import faiss
-
+        faiss = ivf.library()
         self._index, self._allowed, self._count = part.loaded(ivf.load), allowed, count
         self._selector = ivf.selector(allowed) if count < part.entry.sentences else None
         scan = max(_MIN_SCAN, _SCAN_SHARE * part.entry.sentences)
@@ -118,8 +115,7 @@ class _GpuCopy:
         self._index: Any = None
 
     def fill(self, version: Version, part: Part) -> Any:
-        import faiss
-
+        faiss = ivf.library()
         with _gpu_lock:
             if self._index is None:
                 config = faiss.GpuIndexFlatConfig()

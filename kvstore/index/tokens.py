@@ -43,8 +43,7 @@ def _points(version: Version, codes: np.ndarray) -> np.ndarray:
 
 
 def _empty_index(version: Version, coarse: Any) -> Any:
-    import faiss
-
+    faiss = ivf.library()
     if version.quantizer is None:
         half = faiss.ScalarQuantizer.QT_fp16
         index = faiss.IndexIVFScalarQuantizer(coarse, coarse.d, coarse.ntotal, half, faiss.METRIC_L2, False)
@@ -57,14 +56,13 @@ def _empty_index(version: Version, coarse: Any) -> Any:
 
 
 def build(version: Version, serials: np.ndarray, settings: dict[str, str], folder: Path) -> None:
-    import faiss
     from faiss.contrib.ivf_tools import add_preassigned
 
     lists = ivf.list_count(int(len(serials) * _mean_length(version)), factor=2)
     sample = ivf.sample(serials, 1 + int(lists * ivf.POINTS_PER_LIST / _mean_length(version)))
     coarse = ivf.coarse_quantizer(_points(version, version.gather(sample)[0]), lists)
     index = _empty_index(version, coarse)
-    assigner = faiss.index_cpu_to_all_gpus(coarse, ngpu=1) if ivf.has_gpu() else coarse
+    assigner = ivf.library().index_cpu_to_all_gpus(coarse, ngpu=1) if ivf.has_gpu() else coarse
     all_values, all_lengths = [], []
     for batch in version.batches(serials, _BATCH):
         codes, values, lengths = version.gather(batch)
@@ -92,8 +90,7 @@ def _load(part: Part) -> _Loaded:
 
 def search(version: Version, part: Part, queries: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
     """Distances, values, serials and positions, each (Q, k), for (Q, D) queries. Padding is inf and -1."""
-    import faiss
-
+    faiss = ivf.library()
     index, serials, offsets, values = part.loaded(_load)
 
     def live_tokens() -> Any:

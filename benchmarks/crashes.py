@@ -1,0 +1,381 @@
+"""Crash safety and damage: failed steps, kill -9, a full disk, a power cut and damaged files.
+
+Every scenario runs one workload, whose contents follow from its step number, and raises if a store holds
+anything but a whole commit. The tests run short versions of the same functions.
+"""
+
+import errno
+import io
+import multiprocessing
+import os
+import random
+import resource
+import shutil
+import stat
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from unittest import mock
+
+import click
+import numpy as np
+
+import kvstore
+from kvstore.catalog import Records
+
+from .report import header
+
+DIM, PER_STEP, WINDOW = 8, 12, 4
+
+processes = multiprocessing.get_context("forkserver")
+processes.set_forkserver_preload(["kvstore", "zarr", "faiss", "tantivy", "filelock", __name__])
+
+
+class Violation(AssertionError):
+    """The store broke a guarantee."""
+
+
+def require(holds, message):
+    if not holds:
+        raise Violation(message)
+
+
+@contextmanager
+def scaled_down():
+    """Lower the thresholds, so that a few dozen sentences fill several segments and all three indexes."""
+    with (
+        mock.patch("kvstore.builder.MAX_SENTENCES", 40),
+        mock.patch("kvstore.index.sentences.EXACT_LIMIT", 16),
+        mock.patch("kvstore.index.lexical.TAIL_LIMIT", 16),
+        mock.patch("kvstore.index.tokens.TAIL_LIMIT", 50),
+    ):
+        yield
+
+
+def sentence(number, step):
+    rng = np.random.default_rng([number, step])
+    length = 1 + number % 5
+    return {
+        "keys": rng.normal(size=(length, DIM)).astype(np.float16),
+        "values": rng.integers(1000, size=length),
+        "vector": rng.normal(size=4).astype(np.float16),
+        "tags": [f"tag{number % 3}"],
+        "text": {"source": f"word{number} of step{step}"},
+    }
+
+
+def expected(step):
+    """Each step adds sentences, replaces one of the step before, and deletes those of WINDOW steps ago."""
+    numbers = range(max(0, step - WINDOW) * PER_STEP, step * PER_STEP)
+    return {n: min(step, n // PER_STEP + 1 + (n % PER_STEP == 0)) for n in numbers}
+
+
+def advance(store):
+    step = store.metadata["step"] + 1
+    old, new = expected(step - 1), expected(step)
+    with store.writer() as writer:
+        for number in old.keys() - new.keys():
+            writer.delete(str(number))
+        for number in sorted(number for number in new if new[number] == step):
+            writer.put(str(number), **sentence(number, step))
+        writer.set_metadata({"step": step})
+
+
+def prepare(path, steps):
+    with kvstore.Store.create(path, DIM, metadata={"step": 0}) as store:
+        store.attach("lexical", field="source")
+        store.attach("tokens")
+        for _ in range(steps):
+            advance(store)
+
+
+def check(view):
+    """Compare a snapshot with the workload, and return its step."""
+    step = view.metadata["step"]
+    wanted = expected(step)
+    require(sorted(map(int, view.ids())) == sorted(wanted), f"wrong ids at step {step}")
+    require(str(step * PER_STEP) not in view, f"a sentence of step {step + 1} shows")
+    for number, written in wanted.items():
+        found, put = view.get(str(number)), sentence(number, written)
+        same = all(np.array_equal(getattr(found, name), put[name]) for name in ("keys", "values", "vector"))
+        require(
+            same and found.text == put["text"] and [*found.tags] == put["tags"], f"wrong sentence {number}"
+        )
+        answers = (
+            view.nearest([put["vector"]], 1),
+            view.nearest(texts=[f"word{number}"]),
+            view.match("source", [put["text"]["source"]]),
+        )
+        require(all(answer == [[str(number)]] for answer in answers), f"wrong search for {number}")
+    return step
+
+
+def recover(path):
+    """Reopen, check the contents, and check that the next writer removes leftovers."""
+    with kvstore.Store.open(path) as store, store.snapshot() as view:
+        with store.writer():
+            pass
+        on_disk = sum(file.stat().st_size for file in path.glob("*/**/*") if file.is_file())
+        require(on_disk == view.describe()["total_bytes"], "leftover files remain")
+        return check(view)
+
+
+@contextmanager
+def fresh_copy(original, folder=None):
+    with tempfile.TemporaryDirectory(dir=folder or original.parent) as temporary:
+        yield Path(shutil.copytree(original, Path(temporary, "store")))
+
+
+def attempt(path, operation, fault):
+    """Run an operation under a fault: an error must leave the old commit, and success the new one."""
+    with kvstore.Store.open(path) as store:
+        before = store.describe()["generation"]
+        try:
+            with fault:
+                operation(store)
+            outcome = "new"
+        except kvstore.WriteFailed:
+            outcome = "old"
+        require(store.describe()["generation"] == before + (outcome == "new"), f"not the {outcome} commit")
+    recover(path)
+    return outcome
+
+
+@contextmanager
+def failing_at(step, calls):
+    """Make the `step`th of all writes, syncs, renames, removals and commits fail."""
+
+    def wrap(function, applies):
+        def wrapper(*args, **kwargs):
+            if applies(*args, **kwargs) and next(calls) == step:
+                raise OSError(errno.EIO, "injected failure")
+            return function(*args, **kwargs)
+
+        return wrapper
+
+    def writes(file, mode="r", *_, **__):
+        return "r" not in mode
+
+    with ExitStack() as stack:
+        for owner, name in [(io, "open"), (Records, "commit"), *((os, name) for name in _OS_STEPS)]:
+            applies = writes if owner is io else lambda *_, **__: True
+            stack.enter_context(mock.patch.object(owner, name, wrap(getattr(owner, name), applies)))
+        yield
+
+
+_OS_STEPS = ("fsync", "mkdir", "replace", "rename", "unlink", "rmdir")
+
+
+def failed_steps(original, operation, stride=1):
+    outcomes, calls = Counter(), count()
+    with fresh_copy(original) as path:
+        attempt(path, operation, failing_at(-1, calls))
+    for step in range(0, next(calls), stride):
+        with fresh_copy(original) as path:
+            outcomes[attempt(path, operation, failing_at(step, count()))] += 1
+    return outcomes
+
+
+@contextmanager
+def file_size_limit(size):
+    """The kernel refuses to write past `size` in any file, also for LMDB, tantivy and FAISS."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@contextmanager
+def free_space(folder, size):
+    with tempfile.TemporaryFile(dir=folder) as ballast:
+        os.posix_fallocate(ballast.fileno(), 0, max(1, shutil.disk_usage(folder).free - size))
+        yield
+
+
+def full_disk(original, operation, sizes, small_disk=None):
+    outcomes = Counter()
+    for size in sizes:
+        with fresh_copy(original, small_disk) as path:
+            fault = free_space(small_disk, size) if small_disk else file_size_limit(size)
+            outcomes[attempt(path, operation, fault)] += 1
+    return outcomes
+
+
+def power_cuts(original, operation):
+    """Cut the power just before and just after the commit: only synced files and folder entries survive."""
+    with fresh_copy(original) as path:
+        durable = {}  # Names in a folder, or None for a file; the path guards against reused inode numbers.
+
+        def record(item):
+            durable[item] = {child.name for child in item.iterdir()} if item.is_dir() else None
+
+        def fsync(descriptor):
+            inode = os.fstat(descriptor)[stat.ST_INO]
+            record(next(item for item in [path, *path.rglob("*")] if item.stat().st_ino == inode))
+
+        def survivors(item, target):
+            if item.is_file():
+                return target.write_bytes(item.read_bytes() if item in durable else b"")
+            target.mkdir()
+            for name in durable.get(item, set()) - {"lock.mdb"}:
+                if (item / name).exists():
+                    survivors(item / name, target / name)
+            return None
+
+        def commit(records, real=Records.commit):
+            survivors(path, path.with_name("before"))
+            real(records)  # LMDB syncs its own file.
+            survivors(path, path.with_name("after"))
+
+        for item in [path, *path.rglob("*")]:
+            record(item)
+        with kvstore.Store.open(path) as store:
+            old = store.metadata["step"]
+            with mock.patch("os.fsync", fsync), mock.patch.object(Records, "commit", commit):
+                operation(store)
+            new = store.metadata["step"]
+        require(recover(path.with_name("before")) == old, "not the old commit")
+        require(recover(path.with_name("after")) == new, "not the new commit")
+        require(not kvstore.verification.find_damage(path.with_name("after")), "an unsynced file is needed")
+    return Counter(old=1, new=1)
+
+
+def _write_forever(path, acknowledged, started):
+    with scaled_down(), kvstore.Store.open(path) as store:
+        started.send(None)
+        while True:
+            if store.metadata["step"] % 3 == 0:
+                store.compact()
+            advance(store)
+            acknowledged.value = store.metadata["step"]
+
+
+def _read_until(path, stop, reads):
+    with scaled_down(), kvstore.Store.open(path) as store:
+        last = 0
+        while not stop.value or not reads.value:
+            with store.snapshot() as view:
+                time.sleep(0.1)  # Let the snapshot grow old before it loads anything.
+                step = check(view)
+            require(step >= last, "a reader went back in time")
+            last = step
+            reads.value += 1
+
+
+def kills(original, number, seed, readers=2):
+    rng, outcomes = random.Random(seed), Counter()
+    with fresh_copy(original) as path:
+        with kvstore.Store.open(path) as store:
+            start = time.perf_counter()
+            advance(store)
+            step_time = time.perf_counter() - start
+        acknowledged, stop = processes.RawValue("q", recover(path)), processes.RawValue("b")
+        reads = [processes.RawValue("q") for _ in range(readers)]
+        reading = [processes.Process(target=_read_until, args=(path, stop, n), daemon=True) for n in reads]
+        for reader in reading:
+            reader.start()
+        for _ in range(number):
+            waiting, started = processes.Pipe(duplex=False)
+            writer = processes.Process(target=_write_forever, args=(path, acknowledged, started), daemon=True)
+            writer.start()
+            started.close()
+            waiting.recv()
+            time.sleep(rng.uniform(0, min(4 * step_time, 1.0)))
+            writer.kill()
+            writer.join()
+            require(writer.exitcode == -9, "the writer failed by itself")
+            step = recover(path)
+            require(step - acknowledged.value in (0, 1), "an acknowledged commit was lost")
+            outcomes["old" if step == acknowledged.value else "new"] += 1
+            acknowledged.value = step
+        stop.value = 1
+        for reader in reading:
+            reader.join()
+        require(not any(reader.exitcode for reader in reading), "a reader failed")
+        require(not kvstore.verify(path), "verify finds damage")
+    return {**outcomes, "steps committed": acknowledged.value, "snapshots read": sum(n.value for n in reads)}
+
+
+def spoil(file, how, rng):
+    data = bytearray(file.read_bytes())
+    file.unlink()
+    if how == "flip" and data:
+        data[rng.randrange(len(data))] ^= 1 << rng.randrange(8)
+    if how != "remove":
+        file.write_bytes(data[: rng.randrange(len(data) or 1)] if how == "truncate" else data)
+
+
+def read_damaged(path, step):
+    """Raise unless the store gives the right answers or a named error."""
+    with suppress(kvstore.Corruption), kvstore.Store.open(path) as store:
+        require(check(store) == step, "an older commit shows")
+        return "right answer"
+    return "named error"
+
+
+def _read_damaged_in_child(path, step):
+    with scaled_down():
+        os._exit(10 if read_damaged(path, step) == "right answer" else 11)
+
+
+def damage(original, trials, seed):
+    """Spoil one file at a time: in turn any file, and LMDB's."""
+    rng, outcomes = random.Random(seed), Counter()
+    names = sorted(file.relative_to(original) for file in original.rglob("*") if file.is_file())
+    with kvstore.Store.open(original) as store:
+        step = store.metadata["step"]
+    for trial in range(trials):
+        name = Path("catalog/data.mdb") if trial % 2 else rng.choice(names)
+        how = rng.choice(["flip"] * 6 + ["truncate", "remove"])
+        with fresh_copy(original) as path:
+            spoil(path / name, how, rng)
+            child = processes.Process(target=_read_damaged_in_child, args=(path, step))
+            child.start()
+            child.join()
+            aborted = child.exitcode < 0 and name.name == "data.mdb" and how == "flip"
+            require(aborted or child.exitcode in (10, 11), f"{how} of {name}: wrong answer or crash")
+            if child.exitcode != 10:
+                find = kvstore.verify if aborted else kvstore.verification.find_damage
+                require(find(path), f"{how} of {name}: verify finds nothing")
+            outcomes[{10: "right answer", 11: "named error"}.get(child.exitcode, "LMDB aborted")] += 1
+    return outcomes
+
+
+@click.command()
+@click.option("--kills", "kill_count", default=200, show_default=True)
+@click.option("--damage", "trials", default=300, show_default=True, help="How many files to spoil.")
+@click.option("--stride", default=1, show_default=True, help="Fail only every nth step.")
+@click.option("--small-disk", type=Path, help="A folder on a file system of a few MB, which will be filled.")
+@click.option("--folder", type=Path, help="Where to put the stores.")
+@click.option("--seed", default=0, show_default=True)
+def main(kill_count, trials, stride, small_disk, folder, seed):
+    print(header())
+
+    def show(name, outcomes):
+        print(f"{name:<34}", ", ".join(f"{key}: {value}" for key, value in outcomes.items()), flush=True)
+
+    with tempfile.TemporaryDirectory(dir=folder) as temporary, scaled_down():
+        original = Path(temporary, "store")
+        prepare(original, WINDOW + 1)
+        for name, operation in [("commit", advance), ("compaction", kvstore.Store.compact)]:
+            with mock.patch("os.fsync"):  # Nothing here outlives the page cache.
+                show(f"{name}, each step failing", failed_steps(original, operation, stride))
+                show(
+                    f"{name}, file size limit", full_disk(original, operation, [1 << n for n in range(6, 21)])
+                )
+            if small_disk:
+                sizes = range(0, 600_000, 8192 * stride)
+                show(f"{name}, full disk", full_disk(original, operation, sizes, small_disk))
+            show(f"{name}, power cut", power_cuts(original, operation))
+        show(f"kill -9, seed {seed}", kills(original, kill_count, seed))
+        show(f"damaged files, seed {seed}", damage(original, trials, seed))
+    print("No guarantee was broken.")
+
+
+if __name__ == "__main__":
+    main()

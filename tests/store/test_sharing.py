@@ -1,0 +1,127 @@
+"""One writer and many readers, across handles, threads and processes."""
+
+import multiprocessing
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import pytest
+
+import kvstore
+from benchmarks import crashes
+
+from .contents import DIM, assert_holds, fill, put_all
+
+
+def test_a_second_writer_is_told_or_waits(store):
+    with kvstore.Store.open(store.path) as other, ThreadPoolExecutor(1) as pool:
+        with store.writer() as writer:
+            put_all(writer, [1])
+            with pytest.raises(kvstore.Busy):
+                other.compact(timeout=0)
+            waiting = pool.submit(fill, other, [2])
+            assert len(other) == 0
+        waiting.result()
+    assert_holds(store, {1: 0, 2: 0})
+
+
+def test_a_snapshot_outlives_compaction_and_its_store(tmp_path, scaled_down):
+    crashes.prepare(tmp_path / "s", 3)
+    with kvstore.Store.open(tmp_path / "s") as store:
+        view = store.snapshot()
+        with store.writer() as writer:
+            for id in store.ids():
+                writer.delete(id)
+        store.compact()
+    assert not list(tmp_path.glob("s/[si]*/*"))
+    assert crashes.check(view) == 3
+    view.close()
+    for closed in (view, store):
+        with pytest.raises(kvstore.InvalidArgument, match="closed"):
+            len(closed)
+
+
+def test_a_reader_retries_when_files_vanish_as_it_opens_them(store):
+    fill(store, [1, 2])
+    fill(store, [2], step=1)
+    real, compactions = kvstore.head.Version, [store.compact]
+
+    def late(*args):
+        if compactions:
+            compactions.pop()()
+        return real(*args)
+
+    with mock.patch("kvstore.head.Version", late), kvstore.Store.open(store.path) as reader:
+        view = reader.snapshot()
+    assert_holds(view, {1: 0, 2: 1})
+
+
+def test_threads_share_a_store_and_a_snapshot(tmp_path, scaled_down):
+    crashes.prepare(tmp_path / "s", 2)
+    with (
+        kvstore.Store.open(tmp_path / "s") as store,
+        store.snapshot() as shared,
+        ThreadPoolExecutor(3) as pool,
+    ):
+        old = [pool.submit(crashes.check, shared) for _ in range(3)]
+        latest = [pool.submit(lambda: crashes.check(store.snapshot())) for _ in range(6)]
+        crashes.advance(store)
+        store.compact()
+        assert [future.result() for future in old] == [2, 2, 2]
+        assert {future.result() for future in latest} <= {2, 3}
+
+
+def _add(path):
+    with kvstore.Store.open(path) as store:
+        fill(store, [2])
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_an_open_store_sees_another_process_commit(store, method):
+    fill(store, [1])
+    with store.snapshot() as before:
+        child = multiprocessing.get_context(method).Process(target=_add, args=(store.path,), daemon=True)
+        child.start()
+        child.join(60)
+        assert child.exitcode == 0
+        assert_holds(store, {1: 0, 2: 0})
+        for number in range(3, 6):  # Would reuse the snapshot's pages, had the child released them.
+            fill(store, [number])
+        assert_holds(before, {1: 0})
+
+
+def test_a_read_only_store_opens_and_stays_untouched(tmp_path, scaled_down):
+    def listing():
+        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+    crashes.prepare(tmp_path / "s", 3)
+    (tmp_path / "s/catalog/lock.mdb").unlink()
+    before = listing()
+    with mock.patch(
+        "os.access", return_value=False
+    ):  # Permissions do not bind root, which may run the tests.
+        store = kvstore.Store.open(tmp_path / "s")
+    with store:
+        assert crashes.check(store) == 3
+        with pytest.raises(kvstore.WriteFailed, match="read-only"):
+            store.compact()
+    assert listing() == before
+
+
+def test_a_stale_handle_does_not_harm_the_store_that_replaced_its_own(store):
+    shutil.move(store.path, store.path.with_name("old"))
+    with kvstore.Store.create(store.path, dim=DIM) as new:
+        fill(new, [1])
+    with pytest.raises(kvstore.WriteFailed, match="replaced"):
+        fill(store, [2])
+    with kvstore.Store.open(store.path) as new:
+        assert_holds(new, {1: 0})
+
+
+def test_segments_hold_no_file_descriptors(store, scaled_down):
+    before = len(os.listdir("/dev/fd"))  # noqa: PTH208
+    fill(store, range(200))
+    store.fetch([list(store.ids())])
+    assert len(os.listdir("/dev/fd")) < before + 8  # noqa: PTH208
