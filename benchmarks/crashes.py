@@ -31,7 +31,7 @@ from .report import header
 DIM, PER_STEP, WINDOW = 8, 12, 4
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["kvstore", "zarr", "faiss", "tantivy", "filelock", __name__])
+processes.set_forkserver_preload(["kvstore.gather", "zarr", "faiss", "tantivy", "filelock", __name__])
 
 
 class Violation(AssertionError):
@@ -247,6 +247,7 @@ def power_cuts(original, operation):
 
 def _write_forever(path, acknowledged, started):
     with scaled_down(), kvstore.Store.open(path) as store:
+        store._current().gather(np.empty(0, np.int64))  # Loads the kernel, so that kills land in real work.
         started.send(None)
         while True:
             if store.metadata["step"] % 3 == 0:
@@ -270,10 +271,6 @@ def _read_until(path, stop, reads):
 def kills(original, number, seed, readers=2):
     rng, outcomes = random.Random(seed), Counter()
     with fresh_copy(original) as path:
-        with kvstore.Store.open(path) as store:
-            start = time.perf_counter()
-            advance(store)
-            step_time = time.perf_counter() - start
         acknowledged, stop = processes.RawValue("q", recover(path)), processes.RawValue("b")
         reads = [processes.RawValue("q") for _ in range(readers)]
         reading = [processes.Process(target=_read_until, args=(path, stop, n), daemon=True) for n in reads]
@@ -285,7 +282,7 @@ def kills(original, number, seed, readers=2):
             writer.start()
             started.close()
             waiting.recv()
-            time.sleep(rng.uniform(0, min(4 * step_time, 1.0)))
+            time.sleep(rng.uniform(0, 0.8))
             writer.kill()
             writer.join()
             require(writer.exitcode == -9, "the writer failed by itself")

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -14,7 +15,7 @@ import numpy as np
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from . import files
-from .errors import Corruption, Error, NotFound, WriteFailed
+from .errors import Corruption, Error, InvalidArgument, NotFound, WriteFailed
 from .manifest import Manifest, SegmentEntry
 
 DIGEST_SIZE = 16  # Only ids have keys of this length.
@@ -47,7 +48,10 @@ def _dead_key(entry: SegmentEntry) -> bytes:
 class Records:
     """Checked access to the records, within one LMDB transaction."""
 
+    live: "weakref.WeakSet[Records]" = weakref.WeakSet()
+
     def __init__(self, transaction: Any, root: Path) -> None:
+        self.live.add(self)
         self._transaction, self._root = transaction, root
         self._lock = threading.Lock()  # Threads may share a snapshot, but not use its transaction at once.
 
@@ -56,6 +60,8 @@ class Records:
 
     @contextmanager
     def _cursor(self) -> Iterator[Any]:
+        if self._transaction is None:
+            raise InvalidArgument("A snapshot cannot be used after a fork; take a new one in this process.")
         try:
             with self._lock, self._transaction.cursor() as cursor:
                 yield cursor
@@ -68,7 +74,12 @@ class Records:
 
     def close(self) -> None:
         with self._lock, suppress(lmdb.Error):
-            self._transaction.abort()
+            if self._transaction is not None:
+                self._transaction.abort()
+
+    def disown(self) -> None:
+        """Drop the transaction in a forked child. To abort it would free the pages that the parent reads."""
+        self._transaction, self._lock = None, threading.Lock()
 
     def commit(self) -> None:
         self._transaction.commit()
@@ -260,8 +271,9 @@ class Catalog:
     def begin(self, write: bool = False) -> Records:
         if self._pid != os.getpid():  # A forked child must not use its parent's environment.
             with self._lock:
-                self._environment.close()
-                self._connect()
+                if self._pid != os.getpid():
+                    self._environment.close()
+                    self._connect()
         try:
             if write:
                 self._environment.reader_check()  # A killed reader would pin old pages for good.
@@ -274,6 +286,15 @@ class Catalog:
             raise Error(f"{self._root} has {_READERS} open snapshots, the limit; close some.") from error
         except lmdb.Error as error:
             raise files.damaged(self._root / "catalog", f"cannot be read ({error})") from error
+
+
+def _after_fork() -> None:
+    Catalog._lock = threading.RLock()
+    for records in list(Records.live):
+        records.disown()
+
+
+os.register_at_fork(after_in_child=_after_fork)
 
 
 def note_generation(root: Path, generation: int) -> None:

@@ -6,7 +6,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import tantivy
 import torch
+from numcodecs import zstd
 
 import kvstore
 
@@ -62,8 +64,8 @@ def test_values_of_both_widths_are_fetched_together(store):
     for id, values in {"narrow": [65535, 0], "wide": [(1 << 31) - 1, 65536]}.items():
         with store.writer() as writer:
             writer.put(id, np.zeros((2, DIM)), values)
-    subsets = store.fetch([["wide", "narrow"], [], ["narrow"]]).values
-    assert [values.tolist() for values in subsets] == [[(1 << 31) - 1, 65536, 65535, 0], [], [65535, 0]]
+    hits = store.fetch([["wide", "narrow"], ["narrow"]]).search(np.zeros((2, 1, DIM)), 4)
+    assert hits.values.tolist() == [[[(1 << 31) - 1, 65536, 65535, 0]], [[65535, 0, -1, -1]]]
 
 
 def test_an_exception_discards_the_commit_and_its_files(store, scaled_down):
@@ -112,24 +114,27 @@ def test_small_segments_merge_and_keep_write_order(store):
 
 
 def test_compaction_erases_every_trace(store, scaled_down):
-    from numcodecs import zstd
+    def places_of_the_word():
+        texts = [zstd.decompress(file.read_bytes()) for file in store.path.glob("segments/*/text/c.0")]
+        parts = [tantivy.Index.open(str(meta.parent)) for meta in store.path.glob("indexes/*/meta.json")]
+        return b"".join(texts).count(b"secret") + sum(p.searcher().doc_freq("text", "secret") for p in parts)
 
-    secret = {**sentence(99, 0), "text": {"source": "zzzsecretzzz"}}
+    secret = {**sentence(99, 0), "text": {"source": "secret"}}
     store.attach("lexical", field="source")
     store.attach("tokens")
     with store.writer() as writer:
         writer.put("private-id", **secret)
         put_all(writer, range(30))
         writer.set_metadata({"prompt": "old prompt"})
-    traces = [b"private-id", b"zzzsecretzzz", secret["keys"][0].tobytes(), secret["vector"].tobytes()]
+    traces = [b"private-id", secret["keys"][0].tobytes(), secret["vector"].tobytes()]
     assert all(trace in file_bytes(store.path) for trace in traces)
+    assert places_of_the_word() == 2
     with store.writer() as writer:
         writer.delete("private-id")
         writer.set_metadata({})
     store.compact()
     assert not any(trace in file_bytes(store.path) for trace in [*traces, b"old prompt"])
-    (text,) = store.path.glob("segments/*/text/c.0")
-    assert b"secret" not in zstd.decompress(text.read_bytes())
+    assert places_of_the_word() == 0
     assert_holds(store, dict.fromkeys(range(30), 0))
 
 
