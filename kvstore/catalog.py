@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import lmdb
 import numpy as np
@@ -48,7 +48,7 @@ def _dead_key(entry: SegmentEntry) -> bytes:
 class Records:
     """Checked access to the records, within one LMDB transaction."""
 
-    live: "weakref.WeakSet[Records]" = weakref.WeakSet()
+    live: ClassVar["weakref.WeakSet[Records]"] = weakref.WeakSet()
 
     def __init__(self, transaction: Any, root: Path) -> None:
         self.live.add(self)
@@ -206,7 +206,7 @@ def _open_environment(folder: Path, writable: bool) -> Any:
 class Catalog:
     """A process's one handle on a store's database, which LMDB forbids opening twice."""
 
-    _open: dict[tuple[int, int], "Catalog"] = {}  # noqa: RUF012
+    _open: ClassVar[dict[tuple[int, int], "Catalog"]] = {}
     _lock = threading.RLock()
 
     def __init__(self, root: Path, identity: tuple[int, int]) -> None:
