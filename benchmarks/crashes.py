@@ -1,7 +1,7 @@
 """Crash safety and damage: failed steps, kill -9, a full disk, a power cut and damaged files.
 
-Every scenario runs one workload, whose contents follow from its step number, and raises if a store holds
-anything but a whole commit. The tests run short versions of the same functions.
+Every scenario runs the same workload, and raises if a store holds anything but a whole commit. The tests run
+short versions of these functions.
 """
 
 import errno
@@ -27,100 +27,10 @@ import kvstore
 from kvstore.catalog import Records
 
 from .report import header
-
-DIM, PER_STEP, WINDOW = 8, 12, 4
+from .workload import WINDOW, advance, check, prepare, recover, require, scaled_down
 
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["kvstore.gather", "zarr", "faiss", "tantivy", "filelock", __name__])
-
-
-class Violation(AssertionError):
-    """The store broke a guarantee."""
-
-
-def require(holds, message):
-    if not holds:
-        raise Violation(message)
-
-
-@contextmanager
-def scaled_down():
-    """Lower the thresholds, so that a few dozen sentences fill several segments and all three indexes."""
-    with (
-        mock.patch("kvstore.builder.MAX_SENTENCES", 40),
-        mock.patch("kvstore.index.sentences.EXACT_LIMIT", 16),
-        mock.patch("kvstore.index.lexical.TAIL_LIMIT", 16),
-        mock.patch("kvstore.index.tokens.TAIL_LIMIT", 50),
-    ):
-        yield
-
-
-def sentence(number, step):
-    rng = np.random.default_rng([number, step])
-    length = 1 + number % 5
-    return {
-        "keys": rng.normal(size=(length, DIM)).astype(np.float16),
-        "values": rng.integers(1000, size=length),
-        "vector": rng.normal(size=4).astype(np.float16),
-        "tags": [f"tag{number % 3}"],
-        "text": {"source": f"word{number} of step{step}"},
-    }
-
-
-def expected(step):
-    """Each step adds sentences, replaces one of the step before, and deletes those of WINDOW steps ago."""
-    numbers = range(max(0, step - WINDOW) * PER_STEP, step * PER_STEP)
-    return {n: min(step, n // PER_STEP + 1 + (n % PER_STEP == 0)) for n in numbers}
-
-
-def advance(store):
-    step = store.metadata["step"] + 1
-    old, new = expected(step - 1), expected(step)
-    with store.writer() as writer:
-        for number in old.keys() - new.keys():
-            writer.delete(str(number))
-        for number in sorted(number for number in new if new[number] == step):
-            writer.put(str(number), **sentence(number, step))
-        writer.set_metadata({"step": step})
-
-
-def prepare(path, steps):
-    with kvstore.Store.create(path, DIM, metadata={"step": 0}) as store:
-        store.attach("lexical", field="source")
-        store.attach("tokens")
-        for _ in range(steps):
-            advance(store)
-
-
-def check(view):
-    """Compare a snapshot with the workload, and return its step."""
-    step = view.metadata["step"]
-    wanted = expected(step)
-    require(sorted(map(int, view.ids())) == sorted(wanted), f"wrong ids at step {step}")
-    require(str(step * PER_STEP) not in view, f"a sentence of step {step + 1} shows")
-    for number, written in wanted.items():
-        found, put = view.get(str(number)), sentence(number, written)
-        same = all(np.array_equal(getattr(found, name), put[name]) for name in ("keys", "values", "vector"))
-        require(
-            same and found.text == put["text"] and [*found.tags] == put["tags"], f"wrong sentence {number}"
-        )
-        answers = (
-            view.nearest([put["vector"]], 1),
-            view.nearest(texts=[f"word{number}"]),
-            view.match("source", [put["text"]["source"]]),
-        )
-        require(all(answer == [[str(number)]] for answer in answers), f"wrong search for {number}")
-    return step
-
-
-def recover(path):
-    """Reopen, check the contents, and check that the next writer removes leftovers."""
-    with kvstore.Store.open(path) as store, store.snapshot() as view:
-        with store.writer():
-            pass
-        on_disk = sum(file.stat().st_size for file in path.glob("*/**/*") if file.is_file())
-        require(on_disk == view.describe()["total_bytes"], "leftover files remain")
-        return check(view)
 
 
 @contextmanager
@@ -315,9 +225,13 @@ def read_damaged(path, step):
     return "named error"
 
 
+_EXIT_CODES = {"right answer": 10, "named error": 11, "LMDB hid an id": 12}
+
+
 def _read_damaged_in_child(path, step):
-    with scaled_down():
-        os._exit(10 if read_damaged(path, step) == "right answer" else 11)
+    with scaled_down(), suppress(kvstore.NotFound):
+        os._exit(_EXIT_CODES[read_damaged(path, step)])
+    os._exit(_EXIT_CODES["LMDB hid an id"])
 
 
 def damage(original, trials, seed):
@@ -334,12 +248,14 @@ def damage(original, trials, seed):
             child = processes.Process(target=_read_damaged_in_child, args=(path, step))
             child.start()
             child.join()
-            aborted = child.exitcode < 0 and name.name == "data.mdb" and how == "flip"
-            require(aborted or child.exitcode in (10, 11), f"{how} of {name}: wrong answer or crash")
-            if child.exitcode != 10:
-                find = kvstore.verify if aborted else kvstore.verification.find_damage
+            named = {code: outcome for outcome, code in _EXIT_CODES.items()}
+            outcome = "LMDB aborted" if child.exitcode < 0 else named.get(child.exitcode, "wrong answer")
+            in_page = name.name == "data.mdb" and how == "flip" and outcome.startswith("LMDB")
+            require(in_page or outcome in ("right answer", "named error"), f"{how} of {name}: {outcome}")
+            if outcome != "right answer":
+                find = kvstore.verify if in_page else kvstore.verification.find_damage
                 require(find(path), f"{how} of {name}: verify finds nothing")
-            outcomes[{10: "right answer", 11: "named error"}.get(child.exitcode, "LMDB aborted")] += 1
+            outcomes[outcome] += 1
     return outcomes
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kvstore
-from benchmarks import crashes
+from benchmarks import workload
 
 from .contents import DIM
 
@@ -18,7 +18,7 @@ def no_waiting_for_the_disk():
 
 @pytest.fixture
 def scaled_down():
-    with crashes.scaled_down():
+    with workload.scaled_down():
         yield
 
 

@@ -6,21 +6,21 @@ from unittest import mock
 import pytest
 
 import kvstore
-from benchmarks import crashes
+from benchmarks import crashes, workload
 from kvstore.catalog import digests
 from kvstore.verification import find_damage
 
 from .contents import assert_holds, fill, put_all, sentence
 
-STEPS = crashes.WINDOW + 1
-operations = pytest.mark.parametrize("operation", [crashes.advance, kvstore.Store.compact])
+STEPS = workload.WINDOW + 1
+operations = pytest.mark.parametrize("operation", [workload.advance, kvstore.Store.compact])
 
 
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     path = tmp_path_factory.mktemp("faults") / "store"
-    with crashes.scaled_down(), mock.patch("os.fsync"):
-        crashes.prepare(path, STEPS)
+    with workload.scaled_down(), mock.patch("os.fsync"):
+        workload.prepare(path, STEPS)
     return path
 
 
@@ -52,8 +52,8 @@ def test_a_commit_needs_no_unsynced_file(original, operation, scaled_down):
 
 
 def test_the_power_cut_notices_a_missing_sync(original, scaled_down):
-    with mock.patch("kvstore.files.sync_tree"), pytest.raises((kvstore.Corruption, crashes.Violation)):
-        crashes.power_cuts(original, crashes.advance)
+    with mock.patch("kvstore.files.sync_tree"), pytest.raises((kvstore.Corruption, workload.Violation)):
+        crashes.power_cuts(original, workload.advance)
 
 
 def test_killed_writers_lose_no_commit_and_disturb_no_reader(original, scaled_down):
@@ -148,7 +148,7 @@ def test_a_damaged_index_can_be_built_again(copy, scaled_down):
         file.unlink()
     with kvstore.Store.open(copy) as store:
         with pytest.raises(kvstore.Corruption):
-            crashes.check(store)
+            workload.check(store)
         for name, settings in store.indexes.items():
             store.attach(name, **settings)
-        assert crashes.check(store) == STEPS
+        assert workload.check(store) == STEPS

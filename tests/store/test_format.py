@@ -14,7 +14,7 @@ import zarr
 from numcodecs import zstd
 
 import kvstore
-from benchmarks.crashes import scaled_down
+from benchmarks.workload import scaled_down
 
 from .contents import DIM, assert_holds, fill, sentence
 

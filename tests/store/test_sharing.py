@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import kvstore
-from benchmarks import crashes
+from benchmarks import workload
 
 from .contents import DIM, assert_holds, fill, put_all
 
@@ -27,7 +27,7 @@ def test_a_second_writer_is_told_or_waits(store):
 
 
 def test_a_snapshot_outlives_compaction_and_its_store(tmp_path, scaled_down):
-    crashes.prepare(tmp_path / "s", 3)
+    workload.prepare(tmp_path / "s", 3)
     with kvstore.Store.open(tmp_path / "s") as store:
         view = store.snapshot()
         with store.writer() as writer:
@@ -35,7 +35,7 @@ def test_a_snapshot_outlives_compaction_and_its_store(tmp_path, scaled_down):
                 writer.delete(id)
         store.compact()
     assert not list(tmp_path.glob("s/[si]*/*"))
-    assert crashes.check(view) == 3
+    assert workload.check(view) == 3
     view.close()
     for closed in (view, store):
         with pytest.raises(kvstore.InvalidArgument, match="closed"):
@@ -58,15 +58,15 @@ def test_a_reader_retries_when_files_vanish_as_it_opens_them(store):
 
 
 def test_threads_share_a_store_and_a_snapshot(tmp_path, scaled_down):
-    crashes.prepare(tmp_path / "s", 2)
+    workload.prepare(tmp_path / "s", 2)
     with (
         kvstore.Store.open(tmp_path / "s") as store,
         store.snapshot() as shared,
         ThreadPoolExecutor(3) as pool,
     ):
-        old = [pool.submit(crashes.check, shared) for _ in range(3)]
-        latest = [pool.submit(lambda: crashes.check(store.snapshot())) for _ in range(6)]
-        crashes.advance(store)
+        old = [pool.submit(workload.check, shared) for _ in range(3)]
+        latest = [pool.submit(lambda: workload.check(store.snapshot())) for _ in range(6)]
+        workload.advance(store)
         store.compact()
         assert [future.result() for future in old] == [2, 2, 2]
         assert {future.result() for future in latest} <= {2, 3}
@@ -96,7 +96,7 @@ def test_a_read_only_store_opens_and_stays_untouched(tmp_path, scaled_down):
     def listing():
         return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
 
-    crashes.prepare(tmp_path / "s", 3)
+    workload.prepare(tmp_path / "s", 3)
     (tmp_path / "s/catalog/lock.mdb").unlink()
     before = listing()
     with mock.patch(
@@ -104,7 +104,7 @@ def test_a_read_only_store_opens_and_stays_untouched(tmp_path, scaled_down):
     ):  # Permissions do not bind root, which may run the tests.
         store = kvstore.Store.open(tmp_path / "s")
     with store:
-        assert crashes.check(store) == 3
+        assert workload.check(store) == 3
         with pytest.raises(kvstore.WriteFailed, match="read-only"):
             store.compact()
     assert listing() == before
