@@ -91,21 +91,21 @@ class Quantizer:
 
     def project(self, keys: Any) -> np.ndarray:
         """(T, D) -> (T, d): the space in which distances are measured."""
-        keys = self._checked(floats(keys, "Keys"))
+        keys = self._checked(keys)
         return keys if self.matrix is None else (keys - self.mean) @ self.matrix
 
-    def encode(self, keys: Any) -> np.ndarray:
-        """(T, D) -> (T, M) uint8. Keys that are on an accelerator are encoded there."""
-        if getattr(keys, "is_cpu", True):
+    def encode(self, keys: Any, device: "torch.device | None" = None) -> np.ndarray:
+        """(T, D) -> (T, M) uint8, computed on `device` if that is an accelerator."""
+        if device is None or device.type == "cpu":
             from .codebook import assign
 
             return assign(self.project(keys), self.centroids)
+        import torch
+
         from .search.adc_torch import encode
 
-        if not keys.isfinite().all():
-            floats(keys, "Keys")
-        projected = self.project_tensor(self._checked(keys).float())
-        return encode(projected, self.tensors(keys.device)["centroids"]).cpu().numpy()
+        projected = self.project_tensor(torch.tensor(self._checked(keys), device=device))
+        return encode(projected, self.tensors(projected.device)["centroids"]).cpu().numpy()
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """(T, M) -> (T, D): the keys that the codes stand for."""
@@ -142,7 +142,8 @@ class Quantizer:
         arrays = {"centroids": self.centroids, "mean": self.mean, "matrix": self.matrix}
         return {name: array for name, array in arrays.items() if array is not None}
 
-    def _checked(self, keys: Any) -> Any:
+    def _checked(self, keys: Any) -> np.ndarray:
+        keys = floats(keys, "Keys")
         if keys.ndim != 2 or keys.shape[1] != self.dim:
             raise InvalidArgument(f"Keys must have shape (tokens, {self.dim}), not {tuple(keys.shape)}.")
         return keys

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from .quantizer import Quantizer
 from .segment import Row, Segment
 from .transaction import Transaction, write_blob
 from .version import Version
+
+if TYPE_CHECKING:
+    import torch
 
 _ENCODE_BYTES = 16 << 20  # Keys wait for the quantizer until there are this many.
 _LISTING = "listing"
@@ -36,6 +39,7 @@ class _Puts:
         self._waiting: list[Row] = []
         self._waiting_bytes = 0
         self._open, self._failed = True, False
+        self._device: torch.device | None = None
 
     def put(
         self,
@@ -91,7 +95,7 @@ class _Puts:
     def _encode(self) -> None:
         rows, self._waiting, self._waiting_bytes = self._waiting, [], 0
         if rows and self._quantizer:
-            codes = self._quantizer.encode(np.concatenate([row.codes for row in rows]))
+            codes = self._quantizer.encode(np.concatenate([row.codes for row in rows]), self._device)
             pieces = np.split(codes, np.cumsum([len(row.values) for row in rows])[:-1])
             rows = [row._replace(codes=piece) for row, piece in zip(rows, pieces, strict=True)]
         for serial, row in enumerate(rows, self._next_serial - len(rows)):
@@ -178,16 +182,22 @@ class SegmentWriter(_Puts):
     """Writes sentences without a store, for `Writer.adopt`. Use it as a context manager.
 
     `folder` appears, complete and synced, when the block ends without an error. If several processes write
-    the same folder, they take turns and the first to finish wins.
+    the same folder, they take turns and the first to finish wins. Keys are quantised on `device`.
     """
 
-    def __init__(self, folder: str | os.PathLike[str], dim: int, quantizer: Quantizer | None = None) -> None:
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        dim: int,
+        quantizer: Quantizer | None = None,
+        device: "torch.device | None" = None,
+    ) -> None:
         self._target = Path(folder).absolute()
         if self._target.exists():
             raise InvalidArgument(f"{self._target} already exists; adopt it, or remove it first.")
         staging = self._target.with_name(f".{self._target.name}.partial")
         super().__init__(staging, arguments.key_space(dim, quantizer), quantizer)
-        self._open = False
+        self._open, self._device = False, device
 
     def __enter__(self) -> Self:
         import filelock

@@ -11,7 +11,7 @@ import kvstore
 
 from . import batches
 from .memory import Memory
-from .mixing import PRIOR, Evidence, Mixer
+from .mixing import Evidence, Mixer, Terms
 from .models.model import Model
 from .observation import BATCH_TOKENS, Observation
 from .progress import Progress
@@ -21,6 +21,10 @@ from .teaching import lessons, sizes
 
 BUILD_TOKENS = 4000  # Target tokens that a build calibrates on.
 _PULL = 10.0  # Of the prior, in nats a squared unit. It decides only where there are few tokens.
+# Held-out pairs are all in domain and none is stored, so they say little about the two extremes. These bounds
+# keep a key at distance zero decisive, and text that the store does not cover with the model.
+_LOWEST = Terms(-7, 0.3, 0, -7, -4, 0, -4, Terms().coverage)
+_HIGHEST = Terms(0, 1, 1, 2, -1, 6, 0, 4)
 
 
 class Example(NamedTuple):
@@ -54,7 +58,7 @@ class Trial:
     def first(self, k: int) -> "Trial":
         """As if only k neighbours had been found."""
         columns = (np.ascontiguousarray(x[:, :k]) for x in self.evidence[:3])
-        return replace(self, evidence=Evidence(*columns, self.evidence.confidence))
+        return replace(self, evidence=Evidence(*columns, *self.evidence[3:]))
 
     def loss(self, mixer: Mixer) -> float:
         """Negative log-likelihood, summed."""
@@ -67,12 +71,12 @@ class Trial:
         from scipy.optimize import minimize
 
         def objective(terms: np.ndarray) -> float:
-            loss = self.loss(Mixer(self.scale, tuple(terms))) + _PULL / 2 * np.square(terms - PRIOR).sum()
+            loss = self.loss(Mixer(self.scale, tuple(terms))) + _PULL / 2 * np.square(terms - Terms()).sum()
             return loss / len(self.targets)
 
-        bounds = [(term - 8, term + 8) for term in PRIOR]
+        bounds = list(zip(_LOWEST, _HIGHEST, strict=True))
         best = minimize(
-            objective, PRIOR, method="L-BFGS-B", bounds=bounds, options={"eps": 1e-3, "ftol": 1e-5}
+            objective, Terms(), method="L-BFGS-B", bounds=bounds, options={"eps": 1e-3, "ftol": 1e-5}
         )
         return Mixer(self.scale, tuple(round(term, 3) for term in best.x.tolist()))
 
@@ -91,7 +95,7 @@ def refresh(store: kvstore.Store, model: Model, progress: Progress) -> None:
 
 def save(store: kvstore.Store, mixer: Mixer, **more: Any) -> None:
     with store.writer(timeout=None) as writer:
-        fitted = {"scale": mixer.scale, "coefficients": mixer.coefficients}
+        fitted = {"scale": mixer.scale, "terms": mixer.terms}
         writer.set_metadata(store.metadata | {"mixer": fitted, "calibrated_at": len(store)} | more)
 
 

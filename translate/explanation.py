@@ -6,7 +6,6 @@ import numpy as np
 
 from .errors import InputError
 from .memory import Memory
-from .mixing import Evidence
 from .observation import Observation
 from .teaching import Lesson
 from .translator import Piece, Translator
@@ -34,7 +33,7 @@ def _sentence(translator: Translator, memory: Memory, piece: Piece, pairs: int) 
     seen = Observation.of(translator.model, [Lesson(0, piece.text, piece.source, piece.tokens)])
     recall = memory.retrieve(seen.texts, seen.vectors)
     hits, _ = recall.search(seen.queries, seen.sentences)
-    mixture = memory.mixer(Evidence.of(hits.distances[0], hits.values[0], seen.scores))
+    mixture = recall.consult(seen.queries, seen.scores, seen.sentences)
     mixed, model, ids = mixture.log_probability(seen.targets, seen.model), seen.model, hits.sentence_ids[0]
     tokens = []
     for t, text in enumerate(_token_texts(translator, piece)):

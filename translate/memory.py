@@ -13,6 +13,8 @@ from .mixing import Evidence, Mixer, Mixture
 from .models.rules import Scores
 from .settings import Settings
 
+_COVERING, _GRAM = 4, 5
+
 
 class Memory:
     def __init__(self, view: "kvstore.Snapshot", settings: Settings, device: torch.device) -> None:
@@ -20,8 +22,11 @@ class Memory:
             known = ", ".join(sorted(view.tags())) or "none"
             raise InputError(f"No stored pair has the tag {min(unknown)!r}. The store's tags are: {known}.")
         self.view, self.settings, self.device = view, settings, device
-        fitted = view.metadata.get("mixer", {})
-        self.mixer = Mixer(**fitted, weight=settings.weight, temperature=settings.temperature)
+        metadata = view.metadata
+        self._has_sources = metadata.get("kind") == "translation"
+        self.mixer = Mixer(
+            **metadata.get("mixer", {}), weight=settings.weight, temperature=settings.temperature
+        )
 
     def stored(self, sources: Sequence[str]) -> list["kvstore.Sentence | None"]:
         """For each source, the newest pair that has it verbatim."""
@@ -35,24 +40,37 @@ class Memory:
     ) -> "Recall":
         """Choose and fetch each sentence's subset."""
         s = self.settings
-        if s.retrieval == "full":
-            return Recall(self, [[] for _ in texts], None)
-        ids = self.view.nearest(
-            None if s.retrieval == "bm25" else vectors,
-            n=s.n,
-            texts=None if s.retrieval == "vectors" else list(texts),
-            tags=s.tags or None,
-            exclude=exclude,
+        scored = s.weight is None and self._has_sources
+        ids: list[list[str]] = [[] for _ in texts]
+        if s.retrieval != "full" or scored:
+            ids = self.view.nearest(
+                None if s.retrieval == "bm25" else vectors,
+                n=s.n,
+                texts=None if s.retrieval == "vectors" else list(texts),
+                tags=s.tags or None,
+                exclude=exclude,
+            )
+        coverage = [self._coverage(text, own) if scored else 1 for text, own in zip(texts, ids, strict=True)]
+        subset = None if s.retrieval == "full" else self.view.fetch(ids, device=self.device)
+        return Recall(
+            self, ids, subset if s.adc or subset is None else subset.decoded(), np.array(coverage, np.float32)
         )
-        subset = self.view.fetch(ids, device=self.device)
-        return Recall(self, ids, subset if s.adc else subset.decoded())
+
+    def _coverage(self, text: str, ids: list[str]) -> float:
+        """The share of the text's byte n-grams that occur in its nearest sources. Bytes suit every script."""
+        own = f" {text} ".casefold().encode()
+        near = "".join(f" {self.view.get(id).text['source']} " for id in ids[:_COVERING]).casefold().encode()
+        grams = range(max(1, len(own) - _GRAM + 1))
+        return sum(own[at : at + _GRAM] in near for at in grams) / len(grams)
 
 
 class Recall:
     """The subsets of one batch. Rows belong to sentences, in ascending order and in any number."""
 
-    def __init__(self, memory: Memory, ids: list[list[str]], subset: "kvstore.Subset | None") -> None:
-        self.ids, self._memory, self._subset = ids, memory, subset
+    def __init__(
+        self, memory: Memory, ids: list[list[str]], subset: "kvstore.Subset | None", coverage: np.ndarray
+    ) -> None:
+        self.ids, self._memory, self._subset, self._coverage = ids, memory, subset, coverage
 
     def search(self, queries: torch.Tensor, sentences: np.ndarray) -> tuple["kvstore.Hits", Any]:
         """Return the hits of (R, D) queries, and the index that turns their (B, W) into R."""
@@ -70,7 +88,10 @@ class Recall:
 
     def evidence(self, queries: torch.Tensor, scores: Scores, sentences: np.ndarray) -> Evidence:
         hits, rows = self.search(queries, sentences)
-        return Evidence.of(hits.distances[rows], hits.values[rows], scores)
+        distances, values = hits.distances.cpu().numpy()[rows], hits.values.cpu().numpy()[rows]
+        return Evidence(
+            distances, values, scores.at(values), scores.top[:, 0].copy(), self._coverage[sentences]
+        )
 
     def consult(self, queries: torch.Tensor, scores: Scores, sentences: np.ndarray) -> Mixture:
         return self._memory.mixer(self.evidence(queries, scores, sentences))

@@ -1,6 +1,7 @@
 """Mixing the memory's distribution into the model's. Only the k neighbours' entries of a row are touched."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -18,10 +19,7 @@ class Evidence(NamedTuple):
     values: np.ndarray  # (R, k); -1 is padding
     model: np.ndarray  # (R, k) the model's log-probability of each value
     confidence: np.ndarray  # (R,) the model's largest log-probability
-
-    @classmethod
-    def of(cls, distances: torch.Tensor, values: torch.Tensor, scores: Scores) -> "Evidence":
-        return cls(distances.cpu().numpy(), values.cpu().numpy(), scores.at(values), scores.top[:, 0].copy())
+    coverage: np.ndarray  # (R,) how much of the row's source its nearest stored sources contain
 
 
 class Mixture(NamedTuple):
@@ -54,61 +52,75 @@ class Mixture(NamedTuple):
         return (scores.logits + shift[:, None]).scatter_reduce_(1, values.clamp(min=0), mixed, "amax")
 
 
-PRIOR = (-2.5, 0.0, -3.0, -1.5, 0.0, 1.0, 0.0, 0.0)
+class Terms(NamedTuple):
+    """The adaptive mixer's coefficients; x is the nearest distance over the store's scale.
+
+    The defaults were fitted with t5-small on dev data, in and out of domain. Calibration starts from them.
+    """
+
+    # A neighbour's vote is exp(-distance / tau) * p_model(value) ** trust, with tau = scale * e ** heat * x ** growth.
+    heat: float = -2.3
+    growth: float = 0.5
+    trust: float = 0.13
+    # The log-odds of lambda: the bias, and each of the others times its feature.
+    bias: float = -3.4
+    distance: float = -1.3  # log x
+    agreement: float = 2.9  # The share of the votes that the leading token has.
+    confidence: float = -1.6  # The model's largest probability.
+    coverage: float = 1.5  # log of the share of the source that its nearest stored sources contain.
 
 
 @dataclass(frozen=True)
 class Mixer:
     scale: float = 1.0
-    coefficients: tuple[float, ...] = PRIOR
-    weight: float | None = None
-    temperature: float | None = None
+    terms: Sequence[float] = Terms()
+    weight: float | None = None  # Fixes lambda.
+    temperature: float | None = None  # Fixes tau, and leaves the votes to distance alone.
 
     def __call__(self, evidence: Evidence) -> Mixture:
-        weight = -1.0 if self.weight is None else float(self.weight)
-        terms = np.array(self.coefficients)
-        weights, memory, mixed, keep = _mix(
-            *evidence, terms, float(self.scale), weight, float(self.temperature or 0)
+        fixed = -1.0 if self.weight is None else float(self.weight), float(self.temperature or 0)
+        weight, memory, mixed, keep = _mix(
+            *evidence, Terms(*map(float, self.terms)), float(self.scale), *fixed
         )
-        return Mixture(weights, evidence.values, memory, mixed, keep)
+        return Mixture(weight, evidence.values, memory, mixed, keep)
 
 
 @njit(nogil=True, cache=True)
-def _mix(distances, values, model, confidence, terms, scale, fixed, temperature):
+def _mix(
+    distances: np.ndarray,
+    values: np.ndarray,
+    model: np.ndarray,
+    confidence: np.ndarray,
+    coverage: np.ndarray,
+    terms: Terms,
+    scale: float,
+    fixed_weight: float,
+    fixed_tau: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     rows, k = values.shape
     weights, keep = np.zeros(rows, np.float32), np.zeros(rows, np.float32)
     memory, mixed = np.zeros((rows, k), np.float32), np.full((rows, k), -np.inf, np.float32)
-    votes = np.zeros(values.max() + 2 if values.size else 0)
-    tau = temperature or scale * math.exp(terms[0])
-    trust = 0.0 if temperature else terms[1]
+    votes = np.empty(values.max() + 1)  # By token. Only the neighbours' entries are ever used.
     for r in range(rows):
-        nearest, mass = np.inf, 0.0
-        for i in range(k):
-            if values[r, i] >= 0 and model[r, i] > -np.inf:
-                nearest = min(nearest, distances[r, i])
-                vote = math.exp((nearest - distances[r, i]) / tau + trust * max(model[r, i], -30.0))
-                votes[values[r, i]] += vote
-                mass += vote
-        if mass == 0:
+        usable = np.flatnonzero((values[r] >= 0) & (model[r] > -np.inf))  # A banned token gets no vote.
+        if not len(usable):
             continue
-        agreement = support = 0.0
-        for i in range(k):
-            memory[r, i] = votes[values[r, i]] / mass
-            if memory[r, i] > agreement:
-                agreement, support = memory[r, i], max(model[r, i], -30.0)
-        x = nearest / scale
-        odds = (
-            terms[2]
-            + terms[3] * math.log(x + 1e-3)
-            + terms[4] * x
-            + terms[5] * agreement
-            + terms[6] * math.exp(confidence[r])
-            + terms[7] * support
-        )
-        weight = fixed if fixed >= 0 else 0.999 / (1 + math.exp(-odds))
-        weights[r], keep[r] = weight, np.log(1 - weight)
-        for i in range(k):
+        nearest, mass = distances[r, usable[0]], 0.0
+        log_x = math.log(nearest / scale + 1e-4)
+        tau = fixed_tau if fixed_tau else scale * math.exp(terms.heat + terms.growth * log_x)
+        trust = 0.0 if fixed_tau else terms.trust
+        for i in usable:
             votes[values[r, i]] = 0
-            if memory[r, i] > 0:
-                mixed[r, i] = np.log(weight * memory[r, i] + (1 - weight) * math.exp(np.float64(model[r, i])))
+        for i in usable:
+            vote = math.exp((nearest - distances[r, i]) / tau + trust * max(model[r, i], -30.0))
+            votes[values[r, i]] += vote
+            mass += vote
+        for i in usable:
+            memory[r, i] = votes[values[r, i]] / mass
+        odds = terms.bias + terms.distance * log_x + terms.agreement * memory[r].max()
+        odds += terms.confidence * math.exp(confidence[r]) + terms.coverage * math.log(coverage[r] + 0.01)
+        weight = fixed_weight if fixed_weight >= 0 else 0.999 / (1 + math.exp(-odds))
+        weights[r], keep[r] = weight, np.log(1 - weight)
+        for i in usable:
+            mixed[r, i] = np.log(weight * memory[r, i] + (1 - weight) * math.exp(np.float64(model[r, i])))
     return weights, memory, mixed, keep

@@ -39,7 +39,7 @@ class Observation(NamedTuple):
     @property
     def model(self) -> np.ndarray:
         """(R,) the model's log-probability of each target."""
-        return self.scores.at(torch.from_numpy(self.targets)[:, None])[:, 0]
+        return self.scores.at(self.targets[:, None])[:, 0]
 
     def evidence(self, memory: Memory, exclude: Sequence[Collection[str]] | None = None) -> Evidence:
         return memory.retrieve(self.texts, self.vectors, exclude).evidence(

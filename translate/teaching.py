@@ -25,7 +25,7 @@ class Lesson(NamedTuple):
 
 
 class Encoding(NamedTuple):
-    keys: torch.Tensor  # (T, D), on the model's device
+    keys: np.ndarray  # (T, D)
     values: np.ndarray  # (T,)
     vector: np.ndarray
 
@@ -80,7 +80,8 @@ def encode(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Encoding | No
         batch = [taught[i] for i in indices]
         reading = model.network().read([lesson.source.tokens for lesson in batch])
         vectors = model.vectors(reading, [lesson.text for lesson in batch])
-        keys = force(reading, batch)[0].float().split([len(lesson.values) for lesson in batch])
+        ends = np.cumsum([len(lesson.values) for lesson in batch])
+        keys = np.split(force(reading, batch)[0].float().cpu().numpy(), ends[:-1])
         return [
             Encoding(k, np.array(lesson.values), v) for k, lesson, v in zip(keys, batch, vectors, strict=True)
         ]
@@ -97,7 +98,7 @@ def _joined(parts: list[Encoding]) -> Encoding:
     if len(parts) == 1:
         return parts[0]
     keys, values, vectors = zip(*parts, strict=True)
-    return Encoding(torch.cat(keys), np.concatenate(values), np.mean(vectors, axis=0))
+    return Encoding(np.concatenate(keys), np.concatenate(values), np.mean(vectors, axis=0))
 
 
 def _sentences(model: Model, source: str, target: str) -> list[tuple[str, str]]:

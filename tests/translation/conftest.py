@@ -1,7 +1,9 @@
 import functools
+import logging
 import shutil
 
 import pytest
+import torch
 from click.testing import CliRunner
 from kvstore_tools.knnmt import main
 
@@ -52,8 +54,6 @@ def knnmt():
 
 def generate(model, source, beam, **settings):
     """What `transformers.generate` writes after one source's prefix, under our decoding defaults."""
-    import torch
-
     network = model.checkpoint.model
     if network.config.is_encoder_decoder:
         tokens, skip = source.tokens, len(source.prefix)
@@ -79,3 +79,11 @@ def generate(model, source, beam, **settings):
         **defaults | settings,
     )
     return output[0, skip:].tolist()
+
+
+@pytest.fixture(autouse=True)
+def _log_to_pytest(monkeypatch):
+    """The command takes over our logger; undo that between tests."""
+    log = logging.getLogger("translate")
+    monkeypatch.setattr(log, "handlers", [])
+    monkeypatch.setattr(log, "propagate", True)

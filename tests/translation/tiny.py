@@ -107,14 +107,16 @@ def make_tokenizer(family, folder):
 
 def make_config(family, tokenizer):
     ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("pad", "bos", "eos")}
-    size = max(tokenizer.get_vocab().values()) + 1
+    size = max([*tokenizer.get_vocab().values(), *getattr(tokenizer, "lang_code_to_id", {}).values()]) + 1
+    if family == "fsmt":
+        ids["eos_token_id"] = tokenizer.sep_token_id
     if family in ("t5", "mt5"):
         shape = {
             "d_model": 48,
             "d_kv": 8,
             "num_heads": 4,
             "d_ff": 72,
-            "num_layers": 1,
+            "num_layers": 2,
             "num_decoder_layers": 2,
         }
         return hf.AutoConfig.for_model(family, vocab_size=size, decoder_start_token_id=0, **shape, **ids)

@@ -32,7 +32,7 @@ def runner(
     except ImportError as error:
         raise InputError("Workers need Dask: pip install distributed") from error
     with ExitStack() as stack:
-        address = stack.enter_context(_local_cluster(workers, device, scratch)) if workers else scheduler
+        address = stack.enter_context(local_cluster(workers, device, scratch)) if workers else scheduler
         try:
             client = stack.enter_context(distributed.Client(address, set_as_default=False, timeout=15))
         except (OSError, ValueError) as error:
@@ -43,7 +43,7 @@ def runner(
         yield functools.partial(_spread, client, on_worker)
 
 
-def _local_cluster(workers: int, device: str | None, scratch: Path) -> Any:
+def local_cluster(workers: int, device: str | None, scratch: Path) -> Any:
     """Loopback only, no dashboard, and one worker for each GPU where there are any."""
     import distributed
 

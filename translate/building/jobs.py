@@ -123,7 +123,7 @@ def _build(path: Path, records: Iterable[Record], model: Model, spec: str | None
             known: shards.Known = {}
             if not blank.exists():  # An empty store keeps the quantizer, checksummed and synced.
                 known = _encode_sample(job, run, how.progress) if resolved else {}
-                keys = [found.keys.numpy() for found in known.values() if found]
+                keys = [found.keys for found in known.values() if found]
                 trained = sampling.train_quantizer(np.concatenate(keys), spec) if keys else None
                 kvstore.Store.create(draft, dim, trained).close()
                 publish(draft, blank)

@@ -14,8 +14,7 @@ Known = dict[tuple[str, str], Encoding | None]  # Pairs that are already encoded
 
 def encode_sample(model: Model, records: Sequence[Record]) -> Known:
     pairs = [(record.source, record.target) for record in records]
-    encodings = (found and found._replace(keys=found.keys.cpu()) for found in encode(model, pairs))
-    return dict(zip(pairs, encodings, strict=True))
+    return dict(zip(pairs, encode(model, pairs), strict=True))
 
 
 def write_shard(model: Model, shard: Shard, quantizer: kvstore.Quantizer | None, known: Known) -> int:
@@ -25,7 +24,7 @@ def write_shard(model: Model, shard: Shard, quantizer: kvstore.Quantizer | None,
     records = shard.records()
     pairs = [pair for pair in dict.fromkeys((r.source, r.target) for r in records) if pair not in known]
     known = known | dict(zip(pairs, encode(model, pairs), strict=True))
-    with kvstore.SegmentWriter(shard.output, model.checkpoint.dim, quantizer) as writer:
+    with kvstore.SegmentWriter(shard.output, model.checkpoint.dim, quantizer, model.device) as writer:
         for id, source, target, tags in records:
             if found := known[source, target]:
                 text = {"source": source, "target": target}

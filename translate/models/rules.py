@@ -33,10 +33,15 @@ class Scores:
         norms = np.logaddexp(norms, removed) if normalize else np.zeros_like(norms)
         return cls(logits, norms, top - norms[:, None], tokens)
 
-    def at(self, tokens: torch.Tensor) -> np.ndarray:
+    def at(self, tokens: np.ndarray) -> np.ndarray:
         """(R, k) tokens -> their log-probabilities. Token -1 reads an arbitrary one."""
-        picks = tokens.to(self.logits.device).clamp(min=0)
-        return self.logits.gather(1, picks).cpu().numpy() - self.norms[:, None]
+        rows = np.arange(len(tokens))[:, None]
+        picked = (
+            self.logits.numpy()[rows, tokens]
+            if self.logits.is_cpu
+            else self.logits[rows, tokens].cpu().numpy()
+        )
+        return picked - self.norms[:, None]
 
 
 class Rules:

@@ -1,0 +1,102 @@
+"""The corpora and the stores built from them, which the benchmarks keep and share.
+
+`--data` holds DOMAIN/{train,dev,test}.{en,de}. Each domain goes through the model once, into a float16 store.
+The stores that are measured are quantised copies of those, alone or merged.
+"""
+
+import argparse
+import itertools
+import random
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import kvstore
+import translate
+from translate import calibration, sampling
+from translate.formats import Pair, read_aligned
+from translate.progress import quiet
+
+MODEL: dict[str, Any] = {"model": "google-t5/t5-small", "source_lang": "en", "target_lang": "de"}
+DOMAINS = "it", "medical", "law", "koran", "subtitles"
+STORED_PAIRS = 50_000
+
+
+@dataclass(frozen=True)
+class Corpora:
+    data: Path
+    stores: Path
+
+    def pairs(self, domain: str, split: str, count: int) -> Iterator[Pair]:
+        return itertools.islice(
+            read_aligned(*(self.data / domain / f"{split}.{end}" for end in ("en", "de"))), count
+        )
+
+    def test(self, domain: str, count: int) -> tuple[list[str], list[str]]:
+        pairs = list(self.pairs(domain, "test", count))
+        return [pair.source for pair in pairs], [pair.target for pair in pairs]
+
+    def kept(self, name: str, make: Callable[[Path], object]) -> Path:
+        """The store of this name, made if it is not there yet."""
+        path, draft = self.stores / name, self.stores / f"{name}.draft"
+        if not path.exists():
+            shutil.rmtree(draft, ignore_errors=True)
+            self.stores.mkdir(parents=True, exist_ok=True)
+            make(draft)
+            draft.rename(path)
+        return path
+
+    def float16(self, domain: str) -> Path:
+        pairs = self.pairs(domain, "train", STORED_PAIRS)
+        return self.kept(
+            f"{domain}-float16",
+            lambda path: translate.build(path, pairs, quantizer=None, tags=[domain], **MODEL),
+        )
+
+    def store(self, domain: str) -> Path:
+        """A store with default settings; "all" holds the five domains."""
+        return self.kept(
+            domain,
+            lambda path: _quantised(
+                path, [self.float16(d) for d in (DOMAINS if domain == "all" else [domain])]
+            ),
+        )
+
+
+def _quantised(path: Path, parts: Sequence[Path]) -> None:
+    shutil.copytree(parts[0], path)
+    with translate.Translator.open(path) as translator:
+        store = translator.store
+        store.merge(*map(kvstore.Store.open, parts[1:]))
+        ids = random.Random(0).sample(list(store.ids()), min(len(store), 4096))
+        keys = np.concatenate([store.get(id).keys for id in ids])[: sampling.SAMPLE_KEYS]
+        store.compact(sampling.train_quantizer(keys, sampling.AUTO))
+        store.attach("sentences")
+        with store.writer() as writer:
+            writer.set_metadata(translator.model.recipe.to_metadata())
+        calibration.refresh(store, translator.model, quiet)
+
+
+def run(description: str | None, workloads: dict[str, Callable[[Corpora], None]]) -> None:
+    """The command line of a benchmark: run the named workloads, or all."""
+    import transformers
+
+    from . import report
+
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(workloads)}; by default all")
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--stores", type=Path, required=True, help="where built stores are kept for reuse")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(workloads):
+        parser.error(f"no workload {unknown.pop()}")
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    print(report.header())
+    for name in arguments.workloads or workloads:
+        print(f"\n## {name}: {workloads[name].__doc__}", flush=True)
+        workloads[name](Corpora(arguments.data, arguments.stores))

@@ -1,0 +1,56 @@
+"""The accelerator path. Without a GPU its operators run on the CPU in bfloat16, and on the meta device."""
+
+import numpy as np
+import pytest
+import torch
+
+import translate
+from translate import teaching
+from translate.models.checkpoint import Checkpoint
+from translate.models.model import Model
+from translate.networks.operators import TorchOperators
+from translate.networks.tuned import TunedNetwork
+
+from .conftest import LANGUAGES
+from .tiny import PAIRS
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+TUNED = ["t5", "mt5", "marian", "fsmt", "nllb"]
+
+
+def on(model, device, dtype):
+    network = model.checkpoint.model.to(device, dtype)
+    return TunedNetwork(network, 300, ops=TorchOperators(torch.device(device), dtype))
+
+
+@pytest.mark.parametrize("family", TUNED)
+def test_half_precision_keys_are_close_to_float32_ones(checkpoints, family):
+    model = Model.new(Checkpoint.load(checkpoints(family), "cpu"), "en", "de")
+    lessons = teaching.lessons(model, PAIRS[:5])
+    sources = [lesson.source.tokens for lesson in lessons]
+    exact = teaching.force(model.network().read(sources), lessons)[0]
+    rough = teaching.force(on(model, DEVICE, torch.bfloat16).read(sources), lessons)[0]
+    assert rough.dtype == torch.bfloat16 and (rough.cpu() - exact).norm() < 0.15 * exact.norm()
+
+
+@pytest.mark.parametrize("family", TUNED)
+def test_a_step_stays_on_its_device_and_never_reads_from_it(checkpoints, family):
+    """A meta tensor has no data, so any read by the host fails, as does mixing it with a host tensor."""
+    model = Model.new(Checkpoint.load(checkpoints(family), "cpu"), "en", "de")
+    reading = on(model, "meta", torch.float16).read([[5, 6, 7], [8, 9]])
+    reading.step(np.array([4, 4]), np.arange(2), np.arange(2))
+    queries, logits = reading.step(np.array([5, 6, 7]), np.array([0, 0, 1]), np.array([0, 0, 1]))
+    assert queries.shape == (3, 48) and logits.dtype == torch.float32
+    assert queries.is_meta and logits.is_meta and reading.vectors.is_meta
+
+
+@pytest.mark.parametrize("family", ["t5", "fsmt", "qwen2"])
+def test_a_quantised_store_built_on_the_best_device_recalls_its_pairs(checkpoints, family, tmp_path):
+    translate.build(tmp_path / "s", PAIRS, model=checkpoints(family), quantizer="PQ48", **LANGUAGES)
+    with translate.Translator.open(tmp_path / "s") as translator:
+        assert translator.model.device.type == DEVICE
+        outputs = translator.translate(
+            [s for s, _ in PAIRS[9:29]], exact=False, n=1, weight=0.99, batch_tokens=200
+        )
+        assert translate.explain(translator, "Select a queen.")["sentences"][0]["tokens"]
+    assert sum(output == target for output, (_, target) in zip(outputs, PAIRS[9:29], strict=True)) >= 16

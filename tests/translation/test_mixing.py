@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from translate.calibration import Trial
+from translate.mixing import Evidence, Mixer, Terms
+from translate.models.rules import Scores
+
+ROWS, VOCABULARY, K = 6, 20, 7
+
+
+def case(seed):
+    """Token 0 is banned, row 0 has no neighbours and row 1 has two."""
+    rng = np.random.default_rng(seed)
+    logits = torch.tensor(3 * rng.standard_normal((ROWS, VOCABULARY), np.float32))
+    logits[:, 0] = -torch.inf
+    scores = Scores.of(logits, 4)
+    distances, values = np.sort(rng.random((ROWS, K), np.float32)), rng.integers(0, 6, (ROWS, K))
+    distances[0], distances[1, 2:], values[0], values[1, 2:] = np.inf, np.inf, -1, -1
+    return scores, Evidence(
+        distances, values, scores.at(values), scores.top[:, 0].copy(), rng.random(ROWS, np.float32)
+    )
+
+
+seeds = given(st.integers(0, 10_000))
+quick = settings(max_examples=25, deadline=None, derandomize=True)
+
+
+@quick
+@seeds
+def test_a_fixed_mixer_is_the_papers_formula(seed):
+    scores, evidence = case(seed)
+    model, memory = scores.logits.softmax(1).numpy(), np.zeros((ROWS, VOCABULARY))
+    for r, i in np.argwhere(evidence.values > 0):
+        memory[r, evidence.values[r, i]] += np.exp(-evidence.distances[r, i] / 0.3)
+    mass = memory.sum(1, keepdims=True)
+    expected = np.where(mass > 0, 0.4 * memory / mass.clip(1e-30) + 0.6 * model, model)
+    np.testing.assert_allclose(
+        Mixer(weight=0.4, temperature=0.3)(evidence).dense(scores).exp(), expected, atol=1e-5
+    )
+
+
+@quick
+@seeds
+@pytest.mark.parametrize("weight", [None, 0.5, 1.0])
+def test_the_mixture_is_a_distribution_whose_best_tokens_are_candidates(weight, seed):
+    scores, evidence = case(seed)
+    mixture = Mixer(weight=weight)(evidence)
+    dense = mixture.dense(scores)
+    np.testing.assert_allclose(dense.exp().sum(1), 1, atol=1e-5)
+    assert dense[:, 0].isneginf().all()
+    tokens, gains = mixture.candidates(scores.tokens, scores.top)
+    listed = torch.full_like(dense, -torch.inf).scatter_reduce(
+        1, torch.tensor(tokens.clip(0)), torch.tensor(gains), "amax"
+    )
+    torch.testing.assert_close(listed.topk(4).values, dense.topk(4).values)
+    asked = np.arange(ROWS) + 1
+    model = scores.at(asked[:, None])[:, 0]
+    np.testing.assert_allclose(
+        mixture.log_probability(asked, model), dense[np.arange(ROWS), asked], atol=1e-5
+    )
+
+
+def test_calibration_trusts_the_memory_as_far_as_it_is_right():
+    rng, rows = np.random.default_rng(0), 1500
+    distances, values = np.sort(rng.random((rows, 4), np.float32)) / 4, rng.integers(0, 50, (rows, 4))
+    flat = np.full((rows, 4), np.log(1 / 50), np.float32)
+    evidence = Evidence(distances, values, flat, flat[:, 0].copy(), np.full(rows, 0.5, np.float32))
+    weights = []
+    for right in (0.1, 0.9):
+        trial = Trial(evidence, np.where(rng.random(rows) < right, values[:, 0], 50), flat[:, 0], 1.0)
+        assert trial.loss(mixer := trial.fit()) < trial.loss(Mixer(1.0, Terms()))
+        weights.append(mixer(evidence).weight.mean())
+    assert weights[0] < 0.3 and weights[1] > 0.7

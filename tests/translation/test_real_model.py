@@ -1,0 +1,52 @@
+"""t5-small, with the example memory."""
+
+import pytest
+
+import translate
+from translate.evaluation import score
+
+from .conftest import LANGUAGES, generate
+from .tiny import PAIRS, UNSEEN, lines
+
+MODEL = "google-t5/t5-small"
+
+
+@pytest.fixture(scope="module")
+def translator(tmp_path_factory):
+    path = tmp_path_factory.mktemp("real") / "store"
+    translate.build(path, PAIRS, model=MODEL, device="cpu", **LANGUAGES)
+    with translate.Translator.open(path, device="cpu") as opened:
+        yield opened
+
+
+@pytest.mark.parametrize("width", [1, 5])
+def test_weight_zero_equals_generate(translator, width):
+    codec = translator.model.codec
+    expected = [
+        codec.decode(generate(translator.model, source, width)) for source in codec.sources(UNSEEN[:5])
+    ]
+    assert translator.translate(UNSEEN[:5], weight=0, beam=width) == expected
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_the_memory_improves_unseen_sentences(translator, fast):
+    base, adapted = (translator.translate(UNSEEN, fast=fast, weight=weight) for weight in (0, None))
+    assert (
+        score(adapted, lines("unseen.de"), "de")["bleu"] > score(base, lines("unseen.de"), "de")["bleu"] + 25
+    )
+
+
+def test_unrelated_text_is_left_to_the_model(translator):
+    texts = ["The government announced new taxes on Monday.", "She plays the violin in an orchestra."]
+    assert translator.translate(texts) == translator.translate(texts, weight=0)
+
+
+def test_markup_survives_a_vocabulary_that_lacks_it(translator):
+    assert translator.translate(["<b>Alpha</b>"]) == ["<b>Alpha</b>"]
+    (output,) = translator.translate(["Copy {count} files to C:\\Temp as <i>%s</i>"])
+    assert all(part in output for part in ("{count}", "Dateien", "C:\\Temp", "<i>%s</i>"))
+
+
+def test_a_language_pair_that_the_model_lacks_is_refused(tmp_path):
+    with pytest.raises(translate.ModelError, match="en to de"):
+        translate.build(tmp_path / "s", PAIRS, model=MODEL, source_lang="de", target_lang="en")
