@@ -11,9 +11,7 @@ from . import report
 KEYS, DIM, SUBSPACES, BEAMS, K = 15_000, 256, 64, 5, 16
 
 
-def gather_search(
-    codes: torch.Tensor, centroids: torch.Tensor, queries: torch.Tensor, k: int
-) -> torch.Tensor:
+def gather_search(codes: torch.Tensor, centroids: torch.Tensor, queries: torch.Tensor, k: int) -> torch.Tensor:
     """ADC as research code writes it, for one sentence: (N, M) int64 codes and (W, d) queries."""
     table = (queries.view(len(queries), len(centroids), 1, -1) - centroids).square().sum(3)  # (W, M, K)
     distances = table.gather(2, codes.T.expand(len(queries), -1, -1)).sum(1)

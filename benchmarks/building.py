@@ -61,9 +61,7 @@ def build(data: Corpora) -> None:
     plain, square = report.timed(lambda: _plain_build(pairs))[1], torch.randn(2048, 2048)
     rate = 2 * 2048**3 / report.race({"mm": lambda: square @ square}, 9)["mm"][0]
     achieved = _needed_flops(pairs) / ours
-    report.table(
-        ["build", "seconds", "times ours"], [("ours", ours, 1.0), ("plain loop", plain, plain / ours)]
-    )
+    report.table(["build", "seconds", "times ours"], [("ours", ours, 1.0), ("plain loop", plain, plain / ours)])
     print(
         f"\n{achieved / 1e9:.0f} GFLOP/s of needed arithmetic; torch.mm reaches {rate / 1e9:.0f}: {achieved / rate:.0%}"
     )
@@ -93,13 +91,10 @@ def workers(data: Corpora) -> None:
         folder = Path(name)
         inputs = write_pairs(folder, "train", data.pairs("it", "train", 2 * PAIRS))
         times = [
-            report.timed(lambda n=n: _build_command(folder / str(n), inputs, MODEL["model"], n, n))[1]
-            for n in (1, 2)
+            report.timed(lambda n=n: _build_command(folder / str(n), inputs, MODEL["model"], n, n))[1] for n in (1, 2)
         ]
         with kvstore.Store.open(folder / "1") as one, kvstore.Store.open(folder / "2") as two:
-            same = all(
-                a.id == b.id and np.array_equal(a.values, b.values) for a, b in zip(one, two, strict=True)
-            )
+            same = all(a.id == b.id and np.array_equal(a.values, b.values) for a, b in zip(one, two, strict=True))
     report.table(["workers", "seconds", "times one"], [(n, t, times[0] / t) for n, t in enumerate(times, 1)])
     print(f"\nthe same ids and values: {same}")
 

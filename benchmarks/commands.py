@@ -30,10 +30,7 @@ def _steps(data: Corpora, folder: Path, large: bool) -> Iterator[tuple[str, Call
     new, test = (write_pairs(folder, split, data.pairs("it", split, lines)) for split in ("dev", "test"))
     train = write_pairs(folder, "train", data.pairs("it", "train", 1000 if large else 80))
     yield "knnmt --help", knnmt("--help")
-    yield (
-        "knnmt build (80, 1,000 pairs)",
-        knnmt("build", store, f"--model={MODEL['model']}", *LANGUAGES, *train),
-    )
+    yield ("knnmt build (80, 1,000 pairs)", knnmt("build", store, f"--model={MODEL['model']}", *LANGUAGES, *train))
     yield "knnmt rebuild (80, 1,000 pairs)", knnmt("rebuild", store, folder / "rebuilt")
     if large:
         shutil.rmtree(store)
@@ -51,10 +48,7 @@ def _steps(data: Corpora, folder: Path, large: bool) -> Iterator[tuple[str, Call
         yield "Translator.translate, first call", lambda: translator.translate([SENTENCE])
         yield "Translator.translate, second call", lambda: translator.translate([SENTENCE])
         yield "translate.explain", lambda: translate.explain(translator, SENTENCE)
-        yield (
-            "translate.add, one pair",
-            lambda: translate.add(store, [(SENTENCE, "Nein.")], model=translator.model),
-        )
+        yield ("translate.add, one pair", lambda: translate.add(store, [(SENTENCE, "Nein.")], model=translator.model))
         id = next(translator.store.ids())
     for words in (
         ["inspect"],

@@ -32,9 +32,7 @@ class Corpora:
     stores: Path
 
     def pairs(self, domain: str, split: str, count: int) -> Iterator[Pair]:
-        return itertools.islice(
-            read_aligned(*(self.data / domain / f"{split}.{end}" for end in ("en", "de"))), count
-        )
+        return itertools.islice(read_aligned(*(self.data / domain / f"{split}.{end}" for end in ("en", "de"))), count)
 
     def test(self, domain: str, count: int) -> tuple[list[str], list[str]]:
         pairs = list(self.pairs(domain, "test", count))
@@ -53,17 +51,13 @@ class Corpora:
     def float16(self, domain: str) -> Path:
         pairs = self.pairs(domain, "train", STORED_PAIRS)
         return self.kept(
-            f"{domain}-float16",
-            lambda path: translate.build(path, pairs, quantizer=None, tags=[domain], **MODEL),
+            f"{domain}-float16", lambda path: translate.build(path, pairs, quantizer=None, tags=[domain], **MODEL)
         )
 
     def store(self, domain: str) -> Path:
         """A store with default settings; "all" holds the five domains."""
         return self.kept(
-            domain,
-            lambda path: _quantised(
-                path, [self.float16(d) for d in (DOMAINS if domain == "all" else [domain])]
-            ),
+            domain, lambda path: _quantised(path, [self.float16(d) for d in (DOMAINS if domain == "all" else [domain])])
         )
 
 

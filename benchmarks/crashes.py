@@ -278,9 +278,7 @@ def main(kill_count, trials, stride, small_disk, folder, seed):
         for name, operation in [("commit", advance), ("compaction", kvstore.Store.compact)]:
             with mock.patch("os.fsync"):  # Nothing here outlives the page cache.
                 show(f"{name}, each step failing", failed_steps(original, operation, stride))
-                show(
-                    f"{name}, file size limit", full_disk(original, operation, [1 << n for n in range(6, 21)])
-                )
+                show(f"{name}, file size limit", full_disk(original, operation, [1 << n for n in range(6, 21)]))
             if small_disk:
                 sizes = range(0, 600_000, 8192 * stride)
                 show(f"{name}, full disk", full_disk(original, operation, sizes, small_disk))

@@ -30,11 +30,7 @@ def align(sources: Sequence[Sequence[int]], targets: Sequence[Sequence[int]]) ->
         priors.append(np.exp(-4 * np.abs(gap)).ravel())
     links, link = np.unique(np.concatenate(cells), return_inverse=True)
     widths = np.repeat([len(source) for source in sources], [len(target) for target in targets])
-    owner, prior, chance = (
-        np.repeat(np.arange(len(widths)), widths),
-        np.concatenate(priors),
-        np.ones(len(links)),
-    )
+    owner, prior, chance = (np.repeat(np.arange(len(widths)), widths), np.concatenate(priors), np.ones(len(links)))
     for _ in range(5):
         shares = chance[link] * prior
         counts = np.bincount(link, shares / np.bincount(owner, shares)[owner])
@@ -71,9 +67,7 @@ def build(folder: Path, model: Model, float16: Path, quantizer: kvstore.Quantize
         for lesson, (tokens, states), link in zip(lessons, encoded, links, strict=True):
             link[-1], pair = len(tokens) - 1, pairs[lesson.pair]  # The end links to the end.
             for position in np.unique(link):
-                writer.put(
-                    str(number := number + 1), pair.keys[link == position], pair.values[link == position]
-                )
+                writer.put(str(number := number + 1), pair.keys[link == position], pair.values[link == position])
                 types[tokens[position]].append((states[position], number))
     sample = torch.cat([states for _, states in encoded[:: max(1, len(encoded) // 1000)]]).numpy()
     source_quantizer = sampling.train_quantizer(sample, sampling.AUTO)
@@ -82,9 +76,7 @@ def build(folder: Path, model: Model, float16: Path, quantizer: kvstore.Quantize
         sources.writer() as writer,
     ):
         for token, found in types.items():
-            writer.put(
-                str(token), torch.stack([state for state, _ in found]), [number for _, number in found]
-            )
+            writer.put(str(token), torch.stack([state for state, _ in found]), [number for _, number in found])
 
 
 class FastMemory(Memory):
@@ -97,9 +89,7 @@ class FastMemory(Memory):
         masker, ids = self._model.masker, []
         sources = self._model.codec.sources([masker.mask(text).text if masker else text for text in texts])
         for tokens, states in _states(self._model, [source.tokens for source in sources]):
-            types = self._sources.fetch(
-                [[str(token)] if str(token) in self._sources else [] for token in tokens]
-            )
+            types = self._sources.fetch([[str(token)] if str(token) in self._sources else [] for token in tokens])
             found = types.search(states[:, None], C).values.unique()
             ids.append(list(map(str, found[found >= 0].tolist())))
         return Recall(self, ids, self._targets.fetch(ids), np.ones(len(texts), np.float32))

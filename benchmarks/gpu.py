@@ -17,18 +17,14 @@ from . import peers, report, synthetic
 from .adc import BEAMS, K, gather_search
 
 
-def _race(
-    runs: Mapping[str, Callable[[], object]], device: str, rounds: int
-) -> dict[str, tuple[float, float]]:
+def _race(runs: Mapping[str, Callable[[], object]], device: str, rounds: int) -> dict[str, tuple[float, float]]:
     wait = torch.get_device_module(device).synchronize
     return report.race({name: lambda run=run: (run(), wait()) for name, run in runs.items()}, rounds)
 
 
 def _search(store: kvstore.Store, device: str, sentences: int, n: int) -> Iterator[tuple[Any, ...]]:
     rng, quantizer = np.random.default_rng(0), store.quantizer
-    subset = store.fetch(
-        [list(map(str, rng.choice(len(store), n, replace=False))) for _ in range(sentences)], device
-    )
+    subset = store.fetch([list(map(str, rng.choice(len(store), n, replace=False))) for _ in range(sentences)], device)
     queries, centroids = (
         torch.randn(sentences, BEAMS, store.dim, device=device),
         quantizer.tensors(subset.device)["centroids"],
@@ -46,9 +42,9 @@ def _search(store: kvstore.Store, device: str, sentences: int, n: int) -> Iterat
         "torch.gather per sentence": lambda: [
             gather_search(c, centroids, q, K) for c, q in zip(codes, project(), strict=True)
         ],
-        "decoded once, multiplied": lambda: torch.baddbmm(
-            norms, project().to(keys.dtype), keys.mT, alpha=-2
-        ).topk(K, largest=False),
+        "decoded once, multiplied": lambda: torch.baddbmm(norms, project().to(keys.dtype), keys.mT, alpha=-2).topk(
+            K, largest=False
+        ),
     }
     times = _race(runs, device, 10)
     for name, (median, spread) in times.items():
@@ -61,9 +57,7 @@ def _decode(
     sources, tokens = synthetic.sources(count), size * synthetic.LENGTH
     runs = {
         "generate": lambda: peers.generate(model.hf, sources, size),
-        "ours, no retrieval": lambda: model.translate(
-            store, sources, Settings(weight=0, batch_tokens=tokens)
-        ),
+        "ours, no retrieval": lambda: model.translate(store, sources, Settings(weight=0, batch_tokens=tokens)),
         "ours, retrieval": lambda: model.translate(store, sources, Settings(n=n, batch_tokens=tokens)),
     }
     times = {name: median for name, (median, _) in _race(runs, model.device.type, 2).items()}
@@ -74,9 +68,7 @@ def _decode(
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--dry-run", action="store_true", help="tiny sizes on the CPU, to try the script itself"
-    )
+    parser.add_argument("--dry-run", action="store_true", help="tiny sizes on the CPU, to try the script itself")
     parser.add_argument("--probe", action="store_true", help="only check that there is a GPU")
     arguments = parser.parse_args()
     if not arguments.dry_run and not torch.cuda.is_available():
@@ -86,9 +78,7 @@ def main() -> None:
     device, name, batch, n = (
         ("cpu", "tiny", 4, 16) if arguments.dry_run else ("cuda", "FSMT-big", 12_000 // synthetic.LENGTH, 512)
     )
-    print(
-        report.header(), "dry run on the CPU" if arguments.dry_run else torch.cuda.get_device_name(), sep="\n"
-    )
+    print(report.header(), "dry run on the CPU" if arguments.dry_run else torch.cuda.get_device_name(), sep="\n")
     model = synthetic.RandomModel(name, device)
     with (
         tempfile.TemporaryDirectory() as folder,
@@ -96,11 +86,7 @@ def main() -> None:
     ):
         rows = (row for size in (batch, 1) for row in _search(store, device, size, n))
         report.table(["sentences", "search", "ms", "spread", "times ours"], rows)
-        rows = (
-            row
-            for size, count in ((batch, 4 * batch), (1, 8))
-            for row in _decode(model, store, size, count, n)
-        )
+        rows = (row for size, count in ((batch, 4 * batch), (1, 8)) for row in _decode(model, store, size, count, n))
         report.table(["batch", "decoder", "tokens/s", "times generate", "of ours without retrieval"], rows)
 
 

@@ -26,9 +26,7 @@ def main() -> int:
             ["pytest", "-q", "tests/search", "tests/translation/test_devices.py"],
             ["benchmarks.gpu", *sys.argv[1:]],
         ]
-        runs = (
-            subprocess.run([sys.executable, "-u", "-m", *step], cwd=ROOT, env=environment) for step in steps
-        )
+        runs = (subprocess.run([sys.executable, "-u", "-m", *step], cwd=ROOT, env=environment) for step in steps)
         # Failed tests still leave a benchmark worth having; a missing GPU does not.
         return next(runs).returncode or max(run.returncode for run in runs)
 

@@ -33,9 +33,7 @@ class CTranslate2:
         import ctranslate2
 
         threads = torch.get_num_threads()
-        layout = (
-            {"inter_threads": threads, "intra_threads": 1} if side_by_side else {"intra_threads": threads}
-        )
+        layout = {"inter_threads": threads, "intra_threads": 1} if side_by_side else {"intra_threads": threads}
         self._engine, self._tokenizer = (
             ctranslate2.Translator(str(folder), compute_type=precision, **layout),
             tokenizer,
@@ -51,13 +49,6 @@ class CTranslate2:
         pending = {}
         for batch in _sorted_batches(sources, size):
             pieces = [self._tokenizer.convert_ids_to_tokens(sources[i].tokens) for i in batch]
-            settings = {
-                "beam_size": beam,
-                "max_decoding_length": sources[batch[0]].limit,
-                "asynchronous": True,
-            }
+            settings = {"beam_size": beam, "max_decoding_length": sources[batch[0]].limit, "asynchronous": True}
             pending.update(zip(batch, self._engine.translate_batch(pieces, **settings), strict=True))
-        return [
-            self._tokenizer.convert_tokens_to_ids(pending[i].result().hypotheses[0])
-            for i in range(len(sources))
-        ]
+        return [self._tokenizer.convert_tokens_to_ids(pending[i].result().hypotheses[0]) for i in range(len(sources))]

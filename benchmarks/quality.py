@@ -50,11 +50,10 @@ def _with_labse(data: Corpora, path: Path) -> None:
     ):
         pairs, recipe = list(exact), dataclasses.replace(plain.model.recipe, encoder=LABSE)
         vectors = sentence_encoder(LABSE, plain.model.device).encode([pair.text["source"] for pair in pairs])
-        with kvstore.Store.create(path, exact.dim, plain.store.quantizer, recipe.to_metadata()) as store:
-            with store.writer() as writer:
-                for pair, vector in zip(pairs, vectors, strict=True):
-                    writer.put(pair.id, pair.keys, pair.values, vector=vector, text=pair.text)
-            store.attach("sentences")
+        store = kvstore.Store.create(path, exact.dim, plain.store.quantizer, recipe.to_metadata())
+        with store, store.writer() as writer:
+            for pair, vector in zip(pairs, vectors, strict=True):
+                writer.put(pair.id, pair.keys, pair.values, vector=vector, text=pair.text)
 
 
 def _fast_knn(data: Corpora, path: Path) -> None:
@@ -100,11 +99,7 @@ def domains(data: Corpora) -> None:
             for where, store in [("own store", own), ("all five", data.store("all"))]:
                 yield domain, f"paper, {where}", *_measured(data, store, domain, **PAPER)
                 yield domain, f"defaults, {where}", *_measured(data, store, domain)
-        for name, settings in [
-            ("base model", {"weight": 0}),
-            ("paper, it store", PAPER),
-            ("defaults, it store", {}),
-        ]:
+        for name, settings in [("base model", {"weight": 0}), ("paper, it store", PAPER), ("defaults, it store", {})]:
             yield "news", name, *_measured(data, data.store("it"), "news", **settings)
 
     report.table(["test set", "system", *COLUMNS], rows())
@@ -115,9 +110,7 @@ def markup(data: Corpora) -> None:
     sources = [source for source in data.test("it", 1000)[0] if placeholders(source)]
     with translate.Translator.open(data.store("it")) as translator:
         outputs = translator.translate(sources)
-    kept = sum(
-        Counter(placeholders(a)) == Counter(placeholders(b)) for a, b in zip(sources, outputs, strict=True)
-    )
+    kept = sum(Counter(placeholders(a)) == Counter(placeholders(b)) for a, b in zip(sources, outputs, strict=True))
     print(f"{kept} of {len(sources)} keep them; {sum(map(str.__eq__, sources, outputs))} come out unchanged")
 
 
@@ -126,9 +119,7 @@ def lm(data: Corpora) -> None:
 
     def make(path: Path) -> None:
         lines, words, text = list(read_lines(data.data / "lm/train.txt")), 0, data.stores / "lm-train.txt"
-        first = next(
-            i for i in reversed(range(len(lines))) if (words := words + len(lines[i].split())) >= 300_000
-        )
+        first = next(i for i in reversed(range(len(lines))) if (words := words + len(lines[i].split())) >= 300_000)
         text.write_text("\n".join(lines[first:]), "utf-8")
         translate.LanguageModel.build(path, text, model="distilbert/distilgpt2").close()
 

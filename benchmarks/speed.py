@@ -25,9 +25,7 @@ LINES = {"it": (256, 40), "medical": (128, 20)}  # In batches, and one at a time
 def agreement(data: Corpora) -> None:
     """on a --raw store, how many of 500 `it` test lines come out the same"""
     sources, references = data.test("it", 500)
-    path = data.kept(
-        "it-raw", lambda path: translate.build(path, data.pairs("it", "train", 1000), raw=True, **MODEL)
-    )
+    path = data.kept("it-raw", lambda path: translate.build(path, data.pairs("it", "train", 1000), raw=True, **MODEL))
     with translate.Translator.open(path) as raw, translate.Translator.open(data.store("it")) as adapted:
         codec, rows = raw.model.codec, []
         for beam in (1, 5):
@@ -35,19 +33,14 @@ def agreement(data: Corpora) -> None:
                 lambda b=beam: peers.generate(raw.model.checkpoint.model, codec.sources(sources), 32, b)
             )
             ours = raw.translate(sources, weight=0, beam=beam)
-            rows.append(
-                (f"weight 0 and generate, beam {beam}", sum(map(str.__eq__, ours, map(codec.decode, theirs))))
-            )
+            rows.append((f"weight 0 and generate, beam {beam}", sum(map(str.__eq__, ours, map(codec.decode, theirs)))))
         alone = [adapted.translate([source])[0] for source in sources]
         together, seconds = report.timed(lambda: adapted.translate(sources))
     report.table(
-        ["comparison", "equal"],
-        [*rows, ("batched and one at a time, defaults", sum(map(str.__eq__, alone, together)))],
+        ["comparison", "equal"], [*rows, ("batched and one at a time, defaults", sum(map(str.__eq__, alone, together)))]
     )
     print(f"\nBLEU of the raw base model: {score(ours, references, 'de')['bleu']:.2f}")
-    print(
-        f"generate in batches of 32: {plain:.1f} s; with retrieval: {seconds:.1f} s; {plain / seconds:.2f} times"
-    )
+    print(f"generate in batches of 32: {plain:.1f} s; with retrieval: {seconds:.1f} s; {plain / seconds:.2f} times")
 
 
 def _race(data: Corpora, domain: str, alone: bool) -> Iterator[tuple[Any, ...]]:
@@ -58,19 +51,14 @@ def _race(data: Corpora, domain: str, alone: bool) -> Iterator[tuple[Any, ...]]:
         model, pieces = translator.model, translator.pieces(texts)
         sources = [piece.source for piece in pieces if piece.source]
 
-        def plain(
-            run: Callable[..., list[list[int]]], size: int, beam: int = 5
-        ) -> Callable[[int], list[str]]:
+        def plain(run: Callable[..., list[list[int]]], size: int, beam: int = 5) -> Callable[[int], list[str]]:
             return lambda n: [
-                p.restore(model.codec.decode(t))
-                for p, t in zip(pieces, run(sources[:n], size, beam), strict=False)
+                p.restore(model.codec.decode(t)) for p, t in zip(pieces, run(sources[:n], size, beam), strict=False)
             ]
 
         def ours(**settings: Any) -> Callable[[int], list[str]]:
             groups = (lambda n: [[text] for text in texts[:n]]) if alone else (lambda n: [texts[:n]])
-            return lambda n: [
-                output for group in groups(n) for output in translator.translate(group, **settings)
-            ]
+            return lambda n: [output for group in groups(n) for output in translator.translate(group, **settings)]
 
         def engine(precision: str, beam: int) -> list[Callable[[int], list[str]]]:
             ways = [(False, 1)] if alone else [(False, 32), (True, 16), (True, 32)]
@@ -94,13 +82,7 @@ def _race(data: Corpora, domain: str, alone: bool) -> Iterator[tuple[Any, ...]]:
             runs = [(way(2), *report.timed(functools.partial(way, len(texts))))[1:] for way in ways]
             outputs, seconds = min(runs, key=lambda run: run[1])
             slowest = slowest or seconds
-            yield (
-                domain,
-                name,
-                len(texts) / seconds,
-                slowest / seconds,
-                score(outputs, references, "de")["bleu"],
-            )
+            yield (domain, name, len(texts) / seconds, slowest / seconds, score(outputs, references, "de")["bleu"])
 
 
 def batched(data: Corpora, alone: bool = False) -> None:
@@ -141,12 +123,7 @@ def _retrieval_clock() -> Iterator[list[float]]:
         return timed
 
     with contextlib.ExitStack() as stack:
-        for owner, name in [
-            (Memory, "__init__"),
-            (Memory, "stored"),
-            (Memory, "retrieve"),
-            (Recall, "consult"),
-        ]:
+        for owner, name in [(Memory, "__init__"), (Memory, "stored"), (Memory, "retrieve"), (Recall, "consult")]:
             stack.enter_context(mock.patch.object(owner, name, timing(getattr(owner, name))))
         yield spent
 
@@ -190,8 +167,7 @@ def configs(data: Corpora) -> None:
                         functools.partial(model.translate, store, settings=settings),
                     )
                     plain, ours = (
-                        (run(sources[:1]), report.timed(functools.partial(run, sources))[1])[1]
-                        for run in runs
+                        (run(sources[:1]), report.timed(functools.partial(run, sources))[1])[1] for run in runs
                     )
                     yield name, size, count / plain, count / ours, plain / ours
 

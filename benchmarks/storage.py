@@ -108,9 +108,7 @@ def at_size(folder, tokens, commits):
         fetch, gather = zip(*[random_fetch(store, rng, rows) for _ in range(200)], strict=True)
         del rows
         print(f"  {'fetch, warm':<24}{spread(fetch)}")
-        print(
-            f"  {'NumPy gather in RAM':<24}{spread(gather)}: {np.median(fetch) / np.median(gather):.1f} times"
-        )
+        print(f"  {'NumPy gather in RAM':<24}{spread(gather)}: {np.median(fetch) / np.median(gather):.1f} times")
         with store.writer() as writer:
             for number in range(0, sentences, 10):
                 writer.delete(sentence_id(number))
@@ -156,9 +154,7 @@ def retrieval(path, queries=200):
             distances = norms - 2 * vectors @ vectors[pick]
             distances[pick] = np.inf
             # Equal sentences tie, so count a hit by its distance.
-            recalls.append(
-                np.mean(distances[[place[id] for id in found]] <= np.sort(distances)[len(found) - 1])
-            )
+            recalls.append(np.mean(distances[[place[id] for id in found]] <= np.sort(distances)[len(found) - 1]))
         print(f"  {'recall':<24}{np.mean(recalls):.1%} (worst query {min(recalls):.0%})")
         field = store.indexes.get("lexical", {}).get("field")
         for name in ["vectors", "hybrid"][: 1 + bool(field)]:

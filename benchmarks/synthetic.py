@@ -24,28 +24,17 @@ _END = 2
 
 def _layers(size: int, encoder_hidden: int, decoder_hidden: int) -> dict[str, Any]:
     sides = {"encoder": encoder_hidden, "decoder": decoder_hidden}
-    each = [
-        {f"{s}_layers": 6, f"{s}_attention_heads": size // 64, f"{s}_ffn_dim": h} for s, h in sides.items()
-    ]
-    ids = {
-        "pad_token_id": 1,
-        "eos_token_id": _END,
-        "decoder_start_token_id": _END,
-        "forced_eos_token_id": None,
-    }
+    each = [{f"{s}_layers": 6, f"{s}_attention_heads": size // 64, f"{s}_ffn_dim": h} for s, h in sides.items()]
+    ids = {"pad_token_id": 1, "eos_token_id": _END, "decoder_start_token_id": _END, "forced_eos_token_id": None}
     return {"d_model": size, "scale_embedding": True, **each[0], **each[1], **ids}
 
 
 def config(name: str) -> Any:
     if name == "Marian-base":
-        return transformers.MarianConfig(
-            vocab_size=58_101, activation_function="swish", **_layers(512, 2048, 2048)
-        )
+        return transformers.MarianConfig(vocab_size=58_101, activation_function="swish", **_layers(512, 2048, 2048))
     size = {"FSMT-big": _layers(1024, 8192, 4096), "tiny": _layers(256, 64, 64)}[name]
     vocabulary = 1000 if name == "tiny" else 42_024
-    return transformers.FSMTConfig(
-        langs=["de", "en"], src_vocab_size=vocabulary, tgt_vocab_size=vocabulary, **size
-    )
+    return transformers.FSMTConfig(langs=["de", "en"], src_vocab_size=vocabulary, tgt_vocab_size=vocabulary, **size)
 
 
 class RandomModel(Model):
@@ -66,18 +55,13 @@ class RandomModel(Model):
     def translate(self, store: kvstore.Store, sources: list[Source], settings: Settings) -> None:
         with store.snapshot() as view:
             memory = Memory(view, dataclasses.replace(settings, retrieval="vectors"), self.device)
-            outputs = dict(
-                Decoding(self, memory, [""] * len(sources), sources).run(overlap=self.device.type != "cpu")
-            )
+            outputs = dict(Decoding(self, memory, [""] * len(sources), sources).run(overlap=self.device.type != "cpu"))
         if {len(tokens) for tokens in outputs.values()} != {LENGTH}:
             raise RuntimeError("Outputs do not have the fixed length, so speeds would not be comparable.")
 
 
 def sources(count: int) -> list[Source]:
-    return [
-        Source(row, [_END], LENGTH)
-        for row in np.random.default_rng(0).integers(4, 1000, (count, LENGTH)).tolist()
-    ]
+    return [Source(row, [_END], LENGTH) for row in np.random.default_rng(0).integers(4, 1000, (count, LENGTH)).tolist()]
 
 
 def store(path: Path, dim: int, sentences: int) -> kvstore.Store:
@@ -88,5 +72,4 @@ def store(path: Path, dim: int, sentences: int) -> kvstore.Store:
         for number in range(sentences):
             own = keys[rng.integers(len(keys), size=LENGTH)]
             writer.put(str(number), own, rng.integers(4, 1000, LENGTH), vector=own.mean(0))
-    made.attach("sentences")
     return made

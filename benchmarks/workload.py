@@ -77,9 +77,7 @@ def check(view):
     for number, written in wanted.items():
         found, put = view.get(str(number)), sentence(number, written)
         same = all(np.array_equal(getattr(found, name), put[name]) for name in ("keys", "values", "vector"))
-        require(
-            same and found.text == put["text"] and [*found.tags] == put["tags"], f"wrong sentence {number}"
-        )
+        require(same and found.text == put["text"] and [*found.tags] == put["tags"], f"wrong sentence {number}")
         answers = (
             view.nearest([put["vector"]], 1),
             view.nearest(texts=[f"word{number}"]),

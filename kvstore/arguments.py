@@ -25,9 +25,7 @@ def string(text: Any, name: str) -> str:
         try:
             text.encode()
         except UnicodeEncodeError:
-            raise InvalidArgument(
-                f"{name} has a lone surrogate, {text[:40]!r}; pass valid Unicode."
-            ) from None
+            raise InvalidArgument(f"{name} has a lone surrogate, {text[:40]!r}; pass valid Unicode.") from None
     return text
 
 

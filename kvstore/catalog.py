@@ -299,10 +299,7 @@ os.register_at_fork(after_in_child=_after_fork)
 
 def note_generation(root: Path, generation: int) -> None:
     """Record a durable commit outside LMDB, which falls back on the one before if its header is damaged."""
-    with (
-        suppress(OSError),
-        os.fdopen(os.open(root / "generation", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file,
-    ):
+    with suppress(OSError), os.fdopen(os.open(root / "generation", os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:
         file.write(_seal(b"generation", generation.to_bytes(8, "little")))
 
 

@@ -59,16 +59,12 @@ class Quantizer:
         """Check `spec` for keys of size `dim`; return its transform, projected size and subspaces."""
         match = _SPEC.fullmatch(str(spec).replace(" ", "").upper())
         if not match:
-            raise InvalidArgument(
-                f"Unknown quantizer {spec!r}; write it like PQ64, PCA256,PQ64 or OPQ64_256,PQ64."
-            )
+            raise InvalidArgument(f"Unknown quantizer {spec!r}; write it like PQ64, PCA256,PQ64 or OPQ64_256,PQ64.")
         size, subspaces = int(match["pca"] or match["out"] or dim), int(match["pq"])
         if not 0 < size <= dim:
             raise InvalidArgument(f"{spec} projects to {size} dimensions; choose 1 to {dim}, the keys' size.")
         if not subspaces or size % subspaces:
-            raise InvalidArgument(
-                f"{spec} cannot cut {size} dimensions into {subspaces} parts; choose a divisor."
-            )
+            raise InvalidArgument(f"{spec} cannot cut {size} dimensions into {subspaces} parts; choose a divisor.")
         if int(match["opq"] or subspaces) != subspaces:
             raise InvalidArgument(f"In {spec}, give OPQ and PQ the same number of subspaces.")
         return "PCA" if match["pca"] else "OPQ" if match["opq"] else None, size, subspaces
@@ -118,9 +114,7 @@ class Quantizer:
         if device not in self._devices:
             import torch
 
-            self._devices[device] = {
-                name: torch.tensor(a, device=device) for name, a in self._arrays().items()
-            }
+            self._devices[device] = {name: torch.tensor(a, device=device) for name, a in self._arrays().items()}
         return self._devices[device]
 
     def project_tensor(self, keys: "torch.Tensor") -> "torch.Tensor":

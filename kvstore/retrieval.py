@@ -26,16 +26,12 @@ def nearest(
     vectors = None if vectors is None else _checked_vectors(version, vectors)
     texts = None if texts is None else arguments.strings(texts, "texts")
     if exclude is not None:
-        exclude = [
-            set(arguments.strings(ids, "An entry of exclude")) for ids in arguments.listed(exclude, "exclude")
-        ]
+        exclude = [set(arguments.strings(ids, "An entry of exclude")) for ids in arguments.listed(exclude, "exclude")]
     if vectors is None and texts is None:
         raise InvalidArgument("nearest needs vectors, texts or both.")
     sizes = [len(given) for given in (vectors, texts, exclude) if given is not None]
     if len(set(sizes)) > 1:
-        raise InvalidArgument(
-            f"vectors, texts and exclude need one entry per query, but have lengths {sizes}."
-        )
+        raise InvalidArgument(f"vectors, texts and exclude need one entry per query, but have lengths {sizes}.")
     exclude = exclude or [()] * sizes[0]
     counts = [max(1, min(n + len(ids), version.sentences)) for ids in exclude]
 
@@ -74,8 +70,7 @@ def match(version: Version, field: str, texts: Sequence[str], tags: Iterable[str
             segment.id(row)
             for segment, dead in zip(version.segments, version.dead, strict=True)
             for row in segment.matching(high, low)
-            if (dead is None or not dead[row])
-            and (wanted is None or not wanted.isdisjoint(segment.tags(row)))
+            if (dead is None or not dead[row]) and (wanted is None or not wanted.isdisjoint(segment.tags(row)))
         ]
 
     return [ids(*text_hash(field, text))[::-1] for text in arguments.strings(texts, "texts")]

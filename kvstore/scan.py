@@ -28,9 +28,7 @@ class _Ids(Sequence[str]):
         return self._version.ids(self._serials[[at]])[0]
 
 
-def subset(
-    version: Version, serials: np.ndarray, ids: Sequence[str], counts: Sequence[int], device: Any
-) -> Subset:
+def subset(version: Version, serials: np.ndarray, ids: Sequence[str], counts: Sequence[int], device: Any) -> Subset:
     return Subset.gathered(*version.gather(serials), ids, counts, version.quantizer, device)
 
 
@@ -71,9 +69,7 @@ def _pieces(version: Version, queries: np.ndarray, k: int, device: torch.device)
 
 
 def _indexed(version: Version, part: Part, queries: np.ndarray, k: int, device: torch.device) -> Hits:
-    distances, values, serials, positions = (
-        found[None] for found in tokens.search(version, part, queries[0], k)
-    )
+    distances, values, serials, positions = (found[None] for found in tokens.search(version, part, queries[0], k))
 
     def locate() -> Origins:
         ids = np.full(serials.shape, None, object)

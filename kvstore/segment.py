@@ -97,12 +97,8 @@ class Segment:
         yield self._header
         for name, chunk in self._chunks.items():
             yield chunk
-            description = MappedFile(
-                self.folder / name / "zarr.json", self.attributes["files"][f"{name}/zarr.json"]
-            )
-            if (
-                not description.missing or self._header.path.exists()
-            ):  # Else a later commit removed the segment.
+            description = MappedFile(self.folder / name / "zarr.json", self.attributes["files"][f"{name}/zarr.json"])
+            if not description.missing or self._header.path.exists():  # Else a later commit removed the segment.
                 yield description
 
     def __len__(self) -> int:

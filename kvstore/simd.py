@@ -53,7 +53,7 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
 @intrinsic
 def load(typing: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(address(context, builder, array, *args, _VECTOR), align=4)
+        return builder.load(address(context, builder, array, args[0], args[1], _VECTOR), align=4)
 
     return _lanes(array, types.intp), emit
 

@@ -56,9 +56,7 @@ class Store(Reader):
         root, dim = Path(path).absolute(), arguments.key_space(dim, quantizer)
         described = arguments.metadata_bytes({} if metadata is None else metadata)
         with files.writing(root), _claimed(root):
-            Catalog.create(
-                root, Manifest(dim, write_blob(root, described), **quantizer_fields(root, quantizer))
-            )
+            Catalog.create(root, Manifest(dim, write_blob(root, described), **quantizer_fields(root, quantizer)))
         return cls(root)
 
     def close(self) -> None:
@@ -97,9 +95,7 @@ class Store(Reader):
         arguments.key_space(self.dim, quantizer)
         with exclusive(self._head, timeout) as version, transaction(self._head) as change:
             if quantizer is not None and version.quantizer is not None:
-                raise InvalidArgument(
-                    f"{self.path} is already quantised; build it again to change quantizer."
-                )
+                raise InvalidArgument(f"{self.path} is already quantised; build it again to change quantizer.")
             change.compact(quantizer)
 
     def merge(self, *others: Reader, timeout: float | None = TIMEOUT) -> None:

@@ -58,9 +58,7 @@ def describe(version: Version) -> dict[str, Any]:
         "dim": manifest.dim,
         "vector_dim": manifest.vector_dim,
         "quantizer": version.quantizer.spec if version.quantizer else None,
-        "indexes": {
-            name: {**entry.settings, "parts": len(entry.parts)} for name, entry in manifest.indexes.items()
-        },
+        "indexes": {name: {**entry.settings, "parts": len(entry.parts)} for name, entry in manifest.indexes.items()},
         "bytes": sizes,
         "total_bytes": sum(sizes.values()),
         "bytes_per_token": core / version.tokens if version.tokens else None,

@@ -118,9 +118,7 @@ class Transaction:
         self._kill(serials[doomed])
 
     def delete_tag(self, tag: str, before: int) -> None:
-        doomed = [
-            segment.serials(rows) for segment, rows in self.version.select(frozenset([tag]), stop=before)
-        ]
+        doomed = [segment.serials(rows) for segment, rows in self.version.select(frozenset([tag]), stop=before)]
         for serials in doomed:
             self._records.unassign(digests(self.version.ids(serials)))
         self._kill(np.concatenate([np.empty(0, np.int64), *doomed]))
@@ -135,9 +133,7 @@ class Transaction:
             dead[self.version.live_rows(number)] = False
             dead[segment.rows_of(serials[numbers == number])] = True
             rows = np.flatnonzero(dead)
-            entries[number] = replace(
-                entry, dead_sentences=len(rows), dead_tokens=int(segment.lengths(rows).sum())
-            )
+            entries[number] = replace(entry, dead_sentences=len(rows), dead_tokens=int(segment.lengths(rows).sum()))
             if entries[number].live_sentences:
                 self._records.set_dead(entry, dead)
             else:

@@ -125,9 +125,7 @@ class Version:
 
     def serials(self, start: int = 0, stop: int | None = None, vectors: bool = False) -> np.ndarray:
         """The live serials in a range; with `vectors`, only of sentences that have one."""
-        found = (
-            s.serials(s.with_vectors(rows) if vectors else rows) for s, rows in self.select(None, start, stop)
-        )
+        found = (s.serials(s.with_vectors(rows) if vectors else rows) for s, rows in self.select(None, start, stop))
         return np.concatenate([np.empty(0, np.int64), *found])
 
     def allowed(self, tags: frozenset[str] | None) -> np.ndarray:

@@ -152,9 +152,7 @@ class Writer(_Puts):
         if dim != self._dim:
             raise InvalidArgument(f"{source} has keys of {dim} dimensions, but this store has {self._dim}.")
         if fingerprint != self._fingerprint:
-            raise InvalidArgument(
-                f"{source} has another quantizer than this store; build both with the same one."
-            )
+            raise InvalidArgument(f"{source} has another quantizer than this store; build both with the same one.")
         self._use_vector_dim(vector_dim)
 
     def _take(self, segment: Segment, entry: SegmentEntry, rows: np.ndarray, link: bool = True) -> None:

@@ -13,9 +13,7 @@ from .console import progress_bars, say
 
 _making = options.group(
     options.quantizer,
-    click.option(
-        "--prompt", help="Text around each source, with {source} in it.  [default: the model's own]"
-    ),
+    click.option("--prompt", help="Text around each source, with {source} in it.  [default: the model's own]"),
     options.cluster,
     options.device,
 )
@@ -24,9 +22,8 @@ _RAW = "Neither mask placeholders nor split sentences."
 
 
 def _report(store: Path, outcome: Any) -> None:
-    say(
-        f"Stored {outcome.stored:,} pair(s). {store} holds {outcome.sentences:,} sentences and {outcome.tokens:,} tokens."
-    )
+    size = f"{outcome.sentences:,} sentences and {outcome.tokens:,} tokens"
+    say(f"Stored {outcome.stored:,} pair(s). {store} holds {size}.")
 
 
 @click.command()
@@ -39,9 +36,7 @@ def _report(store: Path, outcome: Any) -> None:
 @click.option("--encoder", default="avgenc", help=_ENCODER)
 @click.option("--raw", is_flag=True, help=_RAW)
 @_making
-def build(
-    store: Path, source: Path | None, target: Path | None, memory: tuple[Path, ...], **how: Any
-) -> None:
+def build(store: Path, source: Path | None, target: Path | None, memory: tuple[Path, ...], **how: Any) -> None:
     """Make a store from pairs. If interrupted, run it again to resume."""
     pairs = options.read_pairs(source, target, memory, (how["source_lang"], how["target_lang"]))
     with progress_bars() as progress:
@@ -67,9 +62,7 @@ def add(
     **how: Any,
 ) -> None:
     """Add or correct pairs, all or nothing."""
-    pairs = options.read_pairs(
-        source, target, memory, options.store_languages(store, source_lang, target_lang)
-    )
+    pairs = options.read_pairs(source, target, memory, options.store_languages(store, source_lang, target_lang))
     with progress_bars() as progress:
         outcome = translate.add(store, pairs, progress=progress, **how)
     _report(store, outcome)
@@ -95,12 +88,7 @@ def rebuild(store: Path, new_store: Path, **how: Any) -> None:
 @options.loading
 @options.as_json
 def tune(
-    store: Path,
-    source: Path | None,
-    target: Path | None,
-    memory: tuple[Path, ...],
-    as_json: bool,
-    **loading: Any,
+    store: Path, source: Path | None, target: Path | None, memory: tuple[Path, ...], as_json: bool, **loading: Any
 ) -> None:
     """Fit the settings on a dev set, or else on stored pairs, and save them in the store."""
     given = source or target or memory
@@ -110,7 +98,5 @@ def tune(
     chosen = ", ".join(f"{name}={value}" for name, value in report["settings"].items())
     figures = ", ".join(f"{value:.2f} {name}" for name, value in report["perplexity"].items())
     click.echo(
-        json.dumps(report)
-        if as_json
-        else f"Saved {chosen}. Perplexity on {report['tokens']:,} tokens: {figures}."
+        json.dumps(report) if as_json else f"Saved {chosen}. Perplexity on {report['tokens']:,} tokens: {figures}."
     )

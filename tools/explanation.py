@@ -44,9 +44,7 @@ def show(report: dict[str, Any]) -> None:
         for token in sentence["tokens"]:
             colour = ("default", "yellow", "green", "bold green")[min(3, int(4 * _share(token)))]
             behind = Text(token["pair"]["target"] if token["pair"] else "", style="dim")
-            tokens.add_row(
-                Text(token["text"], style=colour), *(f"{token[name]:.2f}" for name in _NUMBERS), behind
-            )
+            tokens.add_row(Text(token["text"], style=colour), *(f"{token[name]:.2f}" for name in _NUMBERS), behind)
         console.print(pairs, *([tokens] if sentence["tokens"] else []))
         console.print(Text("\n".join(_notes(sentence)), style="dim"))
 
@@ -71,9 +69,7 @@ def _section(sentence: dict[str, Any]) -> str:
     if sentence["tokens"]:
         head = "".join(f'<th class="number">{name}' for name in _NUMBERS)
         rows = "\n".join(map(_row, sentence["tokens"]))
-        parts.append(
-            f"<h2>Tokens</h2><table><tr><th>token{head}<th>stored sentence behind it\n{rows}</table>"
-        )
+        parts.append(f"<h2>Tokens</h2><table><tr><th>token{head}<th>stored sentence behind it\n{rows}</table>")
     return "<section>\n" + "\n".join(parts) + "\n</section>"
 
 

@@ -27,28 +27,18 @@ for command in (building.build, building.add, building.rebuild, building.tune, p
 
 @main.command("translate")
 @options.store
-@click.option(
-    "-i", "--input", "path", type=options.PATH, help="Text, or a PO or XLIFF file to fill.  [default: stdin]"
-)
+@click.option("-i", "--input", "path", type=options.PATH, help="Text, or a PO or XLIFF file to fill.  [default: stdin]")
 @click.option("-o", "--output", type=options.PATH, help="[default: stdout]")
 @options.decoding
 def translate_(
-    store: Path,
-    path: Path | None,
-    output: Path | None,
-    model: str | None,
-    device: str | None,
-    **settings: Any,
+    store: Path, path: Path | None, output: Path | None, model: str | None, device: str | None, **settings: Any
 ) -> None:
     """Translate line by line, or fill the gaps in a PO or XLIFF file."""
     from translate import formats
 
     path = None if str(path) == "-" else path
     fills = path is not None and path.stat() and formats.can_fill(path)
-    with (
-        streams.output(output) as out,
-        translate.Translator.open(store, model=model, device=device) as translator,
-    ):
+    with streams.output(output) as out, translate.Translator.open(store, model=model, device=device) as translator:
         translator.translate([], **settings)  # Refuses bad settings before waiting for input.
         if not (path and fills):
             _translate_lines(translator, path, out, settings)
@@ -64,9 +54,7 @@ def translate_(
 def _translate_lines(translator: Any, path: Path | None, out: IO[bytes], settings: dict[str, Any]) -> None:
     from translate.formats import read_lines
 
-    total = (
-        sum(1 for _ in read_lines(path)) if path and path.is_file() else None
-    )  # Also finds bad bytes early.
+    total = sum(1 for _ in read_lines(path)) if path and path.is_file() else None  # Also finds bad bytes early.
     done = 0
     with progress_bars(show=not out.isatty()) as progress:
         for lines in streams.arrivals(read_lines(path or streams.standard_input())):
@@ -97,10 +85,7 @@ def evaluate(
 ) -> None:
     """Score the base model and the adapted one on a test set."""
     tests = list(options.read_pairs(source, target, memory, options.store_languages(store)))
-    with (
-        translate.Translator.open(store, model=model, device=device) as translator,
-        progress_bars() as progress,
-    ):
+    with translate.Translator.open(store, model=model, device=device) as translator, progress_bars() as progress:
         sources, references = [pair.source for pair in tests], [pair.target for pair in tests]
         report = translate.evaluate(translator, sources, references, progress=progress, **settings)
     if as_json:
@@ -121,13 +106,7 @@ def evaluate(
 @options.as_json
 @options.decoding
 def explain(
-    store: Path,
-    text: str,
-    html: Path | None,
-    as_json: bool,
-    model: str | None,
-    device: str | None,
-    **settings: Any,
+    store: Path, text: str, html: Path | None, as_json: bool, model: str | None, device: str | None, **settings: Any
 ) -> None:
     """Show a sentence's nearest pairs, and where each output token came from."""
     from .explanation import page, show

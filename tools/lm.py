@@ -15,9 +15,7 @@ _text = click.option(
     "--text", type=options.PATH, required=True, help="A sentence a line, a blank line between documents."
 )
 _search = options.group(
-    click.option(
-        "--retrieval", metavar="full|hybrid|vectors|bm25", help="Search all, or a subset.  [default: full]"
-    ),
+    click.option("--retrieval", metavar="full|hybrid|vectors|bm25", help="Search all, or a subset.  [default: full]"),
     click.option("-n", "--n", "n", type=int, help="Lines in a subset.  [default: 256]"),
     click.option("-k", "--k", "k", type=int, help="Neighbours of a token.  [default: 256]"),
     options.loading,
@@ -38,10 +36,7 @@ def lm() -> None:
 def build(store: Path, text: Path, **how: Any) -> None:
     """Make a store from text."""
     text.stat()
-    with (
-        progress_bars() as progress,
-        translate.LanguageModel.build(store, text, progress=progress, **how) as built,
-    ):
+    with progress_bars() as progress, translate.LanguageModel.build(store, text, progress=progress, **how) as built:
         size = f"{len(built.store):,} lines and {built.store.tokens:,} tokens"
     say(f"{store} holds {size}.")
 
@@ -65,21 +60,14 @@ def tune(store: Path, text: Path, model: str | None, device: str | None, **setti
 @_search
 @options.mixing
 @options.as_json
-def perplexity(
-    store: Path, text: Path, as_json: bool, model: str | None, device: str | None, **settings: Any
-) -> None:
+def perplexity(store: Path, text: Path, as_json: bool, model: str | None, device: str | None, **settings: Any) -> None:
     """Score a text without and with the store."""
     from translate.formats import read_lines
 
-    with (
-        translate.LanguageModel.open(store, model=model, device=device) as opened,
-        progress_bars() as progress,
-    ):
+    with translate.LanguageModel.open(store, model=model, device=device) as opened, progress_bars() as progress:
         report = opened.perplexity(read_lines(text), progress=progress, **settings)
     click.echo(
-        json.dumps(report)
-        if as_json
-        else "base {base:.2f}\nknn  {knn:.2f}\non {tokens:,} tokens".format(**report)
+        json.dumps(report) if as_json else "base {base:.2f}\nknn  {knn:.2f}\non {tokens:,} tokens".format(**report)
     )
 
 

@@ -1,4 +1,4 @@
-"""Option groups and input handling that the `knnmt` commands share."""
+"""Option groups and input handling that the commands share."""
 
 import itertools
 import logging
@@ -27,17 +27,12 @@ store = click.argument("store", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device = click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: the best one present]")
 loading = group(click.option("--model", help="Another copy of the store's model, if that has moved."), device)
-quantizer = click.option(
-    "--quantizer", default="auto", help='"none" for float16 keys, or a spec such as PCA256,PQ64.'
-)
+quantizer = click.option("--quantizer", default="auto", help='"none" for float16 keys, or a spec such as PCA256,PQ64.')
 inputs = group(
     click.option("--source", type=PATH, help="Source text, one segment a line."),
     click.option("--target", type=PATH, help="Its translation, line for line."),
     click.option(
-        "--memory",
-        type=PATH,
-        multiple=True,
-        help="A TMX, XLIFF, PO, MO, TSV, CSV or JSON Lines file. Repeatable.",
+        "--memory", type=PATH, multiple=True, help="A TMX, XLIFF, PO, MO, TSV, CSV or JSON Lines file. Repeatable."
     ),
 )
 tagging = click.option("--tag", "tags", multiple=True, help="Tag the pairs, e.g. by customer. Repeatable.")
@@ -46,16 +41,12 @@ cluster = group(
     click.option("--scheduler", metavar="ADDRESS", help="Encode on an existing Dask cluster."),
 )
 mixing = group(
-    click.option(
-        "--weight", type=float, help="A fixed weight of the memory; 0 turns it off.  [default: adaptive]"
-    ),
+    click.option("--weight", type=float, help="A fixed weight of the memory; 0 turns it off.  [default: adaptive]"),
     click.option("--temperature", type=float, help="Of the neighbours' softmax.  [default: calibrated]"),
 )
 decoding = group(
     click.option("--beam", type=int, help="Beam width.  [default: 5]"),
-    click.option(
-        "--preset", type=click.Choice(["paper"]), help="Use the paper's n, k, temperature and weight."
-    ),
+    click.option("--preset", type=click.Choice(["paper"]), help="Use the paper's n, k, temperature and weight."),
     click.option("--fast", is_flag=True, help="int8 weights and beam pruning."),
     click.option("--tag", "tags", multiple=True, help="Use only pairs with this tag. Repeatable."),
     click.option("-n", "--n", "n", type=int, help="Sentences in a subset.  [default: 64, or as tuned]"),
@@ -65,9 +56,7 @@ decoding = group(
     ),
     mixing,
     click.option(
-        "--exact/--no-exact",
-        default=None,
-        help="Return stored translations of stored sources.  [default: on]",
+        "--exact/--no-exact", default=None, help="Return stored translations of stored sources.  [default: on]"
     ),
     click.option("--length-penalty", type=float, help="Above 1 favours longer output.  [default: 1]"),
     click.option("--batch-tokens", type=int, help="Source tokens in a batch.  [default: by device]"),
@@ -89,9 +78,7 @@ def read_pairs(
     def stream() -> Iterator[Any]:
         summary = formats.Summary()
         aligned = [formats.read_aligned(source, target, summary)] if source and target else []
-        yield from itertools.chain(
-            *aligned, *(formats.read_memory(path, *languages, summary) for path in memory)
-        )
+        yield from itertools.chain(*aligned, *(formats.read_memory(path, *languages, summary) for path in memory))
         say(str(summary))
 
     return stream()

@@ -3,14 +3,13 @@
 import json
 import random
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from . import options, streams
 from .console import CONTEXT, Commands, say
 
 if TYPE_CHECKING:
@@ -19,15 +18,10 @@ if TYPE_CHECKING:
 _TRAINING_TOKENS = 65536
 _LISTED_IDS = 20
 
-store_argument = click.argument("path", metavar="STORE", type=click.Path(path_type=Path))
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+store_argument = click.argument("path", metavar="STORE", type=options.PATH)
 keys_option = click.option("--keys", is_flag=True, help="Include the decoded keys and the sentence vector.")
 wait_option = click.option(
-    "--wait",
-    default=10.0,
-    type=click.FloatRange(0),
-    metavar="SECONDS",
-    help="How long to wait for another writer.",
+    "--wait", default=10.0, type=click.FloatRange(0), metavar="SECONDS", help="How long to wait for another writer."
 )
 
 
@@ -54,10 +48,7 @@ def _rows(rows: Sequence[tuple[str, object]]) -> str:
 
 
 def _summary(path: Path, facts: dict[str, Any], tags: list[str]) -> str:
-    indexes = [
-        name + (f" ({index['field']})" if "field" in index else "")
-        for name, index in facts["indexes"].items()
-    ]
+    indexes = [name + (f" ({index['field']})" if "field" in index else "") for name, index in facts["indexes"].items()]
     contents = [
         ("sentences", f"{facts['sentences']:,}"),
         ("tokens", f"{facts['tokens']:,}"),
@@ -69,15 +60,10 @@ def _summary(path: Path, facts: dict[str, Any], tags: list[str]) -> str:
     ]
     sizes = [(part, _size(size)) for part, size in {**facts["bytes"], "total": facts["total_bytes"]}.items()]
     if facts["bytes_per_token"]:
-        sizes.append(
-            ("per token", f"{facts['bytes_per_token']:.1f} bytes of codes, values, bookkeeping and catalog")
-        )
+        sizes.append(("per token", f"{facts['bytes_per_token']:.1f} bytes of codes, values, bookkeeping and catalog"))
     most = max((bar["sentences"] for bar in facts["lengths"]), default=1)
     lengths = [
-        (
-            f"{bar['from']}-{bar['to']}",
-            f"{bar['sentences']:>11,} {'#' * round(40 * bar['sentences'] / most)}".rstrip(),
-        )
+        (f"{bar['from']}-{bar['to']}", f"{bar['sentences']:>11,} {'#' * round(40 * bar['sentences'] / most)}".rstrip())
         for bar in facts["lengths"]
     ]
     metadata = [(key, json.dumps(value, ensure_ascii=False)) for key, value in facts["metadata"].items()]
@@ -87,7 +73,7 @@ def _summary(path: Path, facts: dict[str, Any], tags: list[str]) -> str:
 
 @main.command()
 @store_argument
-@json_option
+@options.as_json
 def inspect(path: Path, as_json: bool) -> None:
     """Show what a store holds and where its bytes go."""
     with _open(path).snapshot() as view:
@@ -97,7 +83,7 @@ def inspect(path: Path, as_json: bool) -> None:
 
 @main.command()
 @store_argument
-@json_option
+@options.as_json
 def verify(path: Path, as_json: bool) -> None:
     """Check every file, and name the sentences that damage affects.
 
@@ -126,12 +112,7 @@ def _explained(damage: "kvstore.Damage") -> str:
 
 
 def _line(sentence: "kvstore.Sentence", keys: bool) -> str:
-    record = {
-        "id": sentence.id,
-        "tags": sentence.tags,
-        "text": sentence.text,
-        "values": sentence.values.tolist(),
-    }
+    record = {"id": sentence.id, "tags": sentence.tags, "text": sentence.text, "values": sentence.values.tolist()}
     if keys:
         record["keys"] = sentence.keys.tolist()
         record["vector"] = None if sentence.vector is None else sentence.vector.tolist()
@@ -150,30 +131,14 @@ def get(path: Path, ids: tuple[str, ...], keys: bool) -> None:
 
 @main.command()
 @store_argument
-@click.option(
-    "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output."
-)
+@click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
 @click.option("--tag", "tags", multiple=True, help="Only sentences with this tag; repeat for any of several.")
 @keys_option
 def export(path: Path, output: Path | None, tags: tuple[str, ...], keys: bool) -> None:
     """Print all sentences as JSON Lines, in write order."""
     sentences = _open(path).sentences(tags)
-    with ExitStack() as stack:
-        if output and (output.is_file() or not output.exists()):  # Pipes and devices are written in place.
-            output = stack.enter_context(_replacing(output))
-        file = stack.enter_context(click.open_file(output or "-", "w", encoding="utf-8"))
-        file.writelines(f"{_line(sentence, keys)}\n" for sentence in sentences)
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[Path]:
-    """Yield a path that is renamed to `path` if the block succeeds."""
-    path = path.resolve()
-    if not path.parent.is_dir():
-        raise click.ClickException(f"The folder {path.parent} does not exist; create it first.")
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        yield Path(folder, path.name)
-        Path(folder, path.name).replace(path)
+    with streams.output(output) as out:
+        out.writelines(f"{_line(sentence, keys)}\n".encode() for sentence in sentences)
 
 
 @main.command()
@@ -193,9 +158,7 @@ def delete(path: Path, ids: tuple[str, ...], tags: tuple[str, ...], wait: float)
         unknown = [f"id {id!r}" for id in ids if id not in store]
         unknown += [f"tag {tag!r}" for tag in sorted(set(tags).difference(store.tags() if tags else ()))]
         if unknown:
-            raise click.ClickException(
-                f"{path} has no sentence with {', '.join(unknown)}; nothing was deleted."
-            )
+            raise click.ClickException(f"{path} has no sentence with {', '.join(unknown)}; nothing was deleted.")
         before = len(store)
         for id in ids:
             writer.delete(id)
@@ -233,7 +196,7 @@ def compact(path: Path, spec: str | None, wait: float) -> None:
 
 @main.command()
 @store_argument
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
 @wait_option
 def merge(path: Path, sources: tuple[Path, ...], wait: float) -> None:
     """Add the sentences of other stores to STORE.
@@ -255,7 +218,7 @@ def merge(path: Path, sources: tuple[Path, ...], wait: float) -> None:
         first.merge(*others, timeout=wait)
     else:
         with (
-            _replacing(path) as new,
+            streams.replacing(path) as new,
             kvstore.Store.create(new, first.dim, first.quantizer, first.metadata) as store,
         ):
             for name, settings in first.indexes.items():
@@ -288,8 +251,6 @@ def index(path: Path, name: str | None, field: str | None, detach: bool, wait: f
         if name == "lexical":
             field = field or store.indexes.get(name, {}).get("field", "source")
             if len(store) and not any(field in sentence.text for sentence in store):
-                raise click.ClickException(
-                    f"No sentence has a text called {field!r}; choose one with --field."
-                )
+                raise click.ClickException(f"No sentence has a text called {field!r}; choose one with --field.")
         store.attach(name, field, wait)
         say(f"Built the {name} index.")

@@ -2,12 +2,16 @@
 
 import os
 import queue
+import shutil
 import sys
+import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
+
+import click
 
 WINDOW = 2048  # Lines sorted by length together.
 _PAUSE = 0.02  # Seconds without input after which a pipe's lines so far are translated.
@@ -59,16 +63,20 @@ def output(path: Path | None) -> Iterator[IO[bytes]]:
         with path.open("wb") as device:
             yield device
     else:
-        target = path.resolve()
-        target.parent.stat()
-        draft = target.with_name(f".{target.name}.{os.getpid()}.partial")
-        try:
-            with draft.open("wb") as stream:
-                if target.exists():
-                    draft.chmod(target.stat().st_mode)
-                yield stream
-                stream.flush()
-                os.fsync(stream.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with replacing(path) as draft, draft.open("wb") as stream:
+            if path.exists():
+                shutil.copymode(path, draft)
+            yield stream
+            stream.flush()
+            os.fsync(stream.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a path that is renamed to `path` if the block succeeds."""
+    path = path.resolve()
+    if not path.parent.is_dir():
+        raise click.ClickException(f"The folder {path.parent} does not exist; create it first.")
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+        yield Path(folder, path.name)
+        Path(folder, path.name).replace(path)

@@ -28,9 +28,7 @@ def within_memory(work: Callable[[list[int]], list[T]], batch: list[int]) -> lis
         return work(batch)
     except OUT_OF_MEMORY:
         if len(batch) == 1:
-            raise Error(
-                "Out of memory on a single sentence. Use a smaller beam or n, or another device."
-            ) from None
+            raise Error("Out of memory on a single sentence. Use a smaller beam or n, or another device.") from None
     # Retry outside the handler, whose traceback keeps the failed attempt's tensors alive.
     half = len(batch) // 2
     return within_memory(work, batch[:half]) + within_memory(work, batch[half:])

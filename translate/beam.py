@@ -58,9 +58,7 @@ def _beams(
     rules: Rules, sources: Sequence[Source], processors: list[Any], sentences: np.ndarray, history: np.ndarray
 ) -> list[tuple[Any, ...]]:
     beams = []
-    for sentence, first, count in zip(
-        *np.unique(sentences, return_index=True, return_counts=True), strict=True
-    ):
+    for sentence, first, count in zip(*np.unique(sentences, return_index=True, return_counts=True), strict=True):
         rows, context = slice(first, first + count), np.tile(rules.context(sources[sentence]), (count, 1))
         beams.append((rows, np.hstack([context, history[rows, 1:]]), processors[sentence]))
     return beams
@@ -93,9 +91,7 @@ def _finish(finished: np.ndarray, score: float) -> bool:
 
 
 @njit(nogil=True, cache=True)
-def _is_open(
-    finished: np.ndarray, leader: float, length: int, limit: int, penalty: float, pruning: bool
-) -> bool:
+def _is_open(finished: np.ndarray, leader: float, length: int, limit: int, penalty: float, pruning: bool) -> bool:
     """Whether the best running sum may still lead to a better translation."""
     if leader / length**penalty <= finished[0 if pruning else -1]:
         return False

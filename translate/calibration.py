@@ -44,9 +44,7 @@ class Trial:
 
     @classmethod
     def of(cls, seen: Observation, evidence: Evidence) -> "Trial":
-        return cls(
-            evidence, seen.targets, seen.model, 2 * float(seen.queries.float().var(0, correction=0).sum())
-        )
+        return cls(evidence, seen.targets, seen.model, 2 * float(seen.queries.float().var(0, correction=0).sum()))
 
     @classmethod
     def joined(cls, parts: Sequence["Trial"]) -> "Trial":
@@ -57,8 +55,8 @@ class Trial:
 
     def first(self, k: int) -> "Trial":
         """As if only k neighbours had been found."""
-        columns = (np.ascontiguousarray(x[:, :k]) for x in self.evidence[:3])
-        return replace(self, evidence=Evidence(*columns, *self.evidence[3:]))
+        columns = {name: getattr(self.evidence, name)[:, :k].copy() for name in ("distances", "values", "model")}
+        return replace(self, evidence=self.evidence._replace(**columns))
 
     def loss(self, mixer: Mixer) -> float:
         """Negative log-likelihood, summed."""
@@ -75,9 +73,7 @@ class Trial:
             return loss / len(self.targets)
 
         bounds = list(zip(_LOWEST, _HIGHEST, strict=True))
-        best = minimize(
-            objective, Terms(), method="L-BFGS-B", bounds=bounds, options={"eps": 1e-3, "ftol": 1e-5}
-        )
+        best = minimize(objective, Terms(), method="L-BFGS-B", bounds=bounds, options={"eps": 1e-3, "ftol": 1e-5})
         return Mixer(self.scale, tuple(round(term, 3) for term in best.x.tolist()))
 
 
@@ -87,9 +83,7 @@ def refresh(store: kvstore.Store, model: Model, progress: Progress) -> None:
     if "settings" in metadata or len(store) < 2 * metadata.get("calibrated_at", 0):
         return
     with store.snapshot() as view:
-        (trial,) = trials(
-            model, [Memory(view, Settings(), model.device)], held_out(view), BUILD_TOKENS, progress
-        )
+        (trial,) = trials(model, [Memory(view, Settings(), model.device)], held_out(view), BUILD_TOKENS, progress)
     save(store, trial.fit())
 
 
@@ -127,8 +121,5 @@ def _observations(
     taught = taught[: np.searchsorted(np.cumsum([len(lesson.values) for lesson in taught]), tokens) + 1]
     done = 0
     for batch in batches.by_length(sizes(taught), BATCH_TOKENS):
-        yield (
-            Observation.of(model, [taught[i] for i in batch]),
-            [examples[taught[i].pair].exclude for i in batch],
-        )
+        yield (Observation.of(model, [taught[i] for i in batch]), [examples[taught[i].pair].exclude for i in batch])
         progress("Calibrating", done := done + len(batch), len(taught))

@@ -54,6 +54,4 @@ class Decoding:
     def _search(self, batch: list[int], reading: Reading, recall: Recall | None) -> list[Tokens]:
         settings, sources = self.memory.settings, [self.sources[i] for i in batch]
         consult, margin = recall.consult if recall else None, _FAST_MARGIN if settings.fast else np.inf
-        return beam.search(
-            reading, sources, self.model.rules, settings.beam, settings.length_penalty, consult, margin
-        )
+        return beam.search(reading, sources, self.model.rules, settings.beam, settings.length_penalty, consult, margin)

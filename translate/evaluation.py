@@ -44,11 +44,7 @@ def evaluate(
 
 
 def measure(
-    translator: Translator,
-    memory: Any,
-    sources: Sequence[str],
-    references: Sequence[str],
-    progress: Progress = quiet,
+    translator: Translator, memory: Any, sources: Sequence[str], references: Sequence[str], progress: Progress = quiet
 ) -> dict[str, Any]:
     start = time.perf_counter()
     outputs, pieces = translator.run(sources, memory, progress)
@@ -58,9 +54,7 @@ def measure(
 
 
 def score(outputs: Sequence[str], references: Sequence[str], language: str) -> dict[str, Any]:
-    bleu = sacrebleu.BLEU(
-        tokenize=_BLEU_TOKENIZERS.get(langcodes.Language.get(language).language or "", "13a")
-    )
+    bleu = sacrebleu.BLEU(tokenize=_BLEU_TOKENIZERS.get(langcodes.Language.get(language).language or "", "13a"))
     return {
         "bleu": bleu.corpus_score(outputs, [references]).score,
         "chrf": sacrebleu.CHRF().corpus_score(outputs, [references]).score,

@@ -41,22 +41,12 @@ def _sentence(translator: Translator, memory: Memory, piece: Piece, pairs: int) 
         token = {"text": text, "model": float(np.exp(model[t])), "memory": 0.0, "pair": None}
         if len(agreeing):
             nearest = int(agreeing[0])
-            place = {
-                "position": int(hits.positions[0, t, nearest]),
-                "distance": float(hits.distances[0, t, nearest]),
-            }
-            token |= {
-                "memory": float(mixture.memory[t, nearest]),
-                "pair": pair(ids[t][nearest] or "") | place,
-            }
+            place = {"position": int(hits.positions[0, t, nearest]), "distance": float(hits.distances[0, t, nearest])}
+            token |= {"memory": float(mixture.memory[t, nearest]), "pair": pair(ids[t][nearest] or "") | place}
         tokens.append(token | {"weight": float(mixture.weight[t]), "probability": float(np.exp(mixed[t]))})
     nearest_ids = recall.ids[0] or [row[0] for row in ids if row[0]]  # Full search has no subset.
     masked = {"masked": piece.masked.text} if piece.masked and piece.masked.text != piece.text else {}
-    return (
-        report
-        | masked
-        | {"pairs": [pair(id) for id in list(dict.fromkeys(nearest_ids))[:pairs]], "tokens": tokens}
-    )
+    return report | masked | {"pairs": [pair(id) for id in list(dict.fromkeys(nearest_ids))[:pairs]], "tokens": tokens}
 
 
 def _token_texts(translator: Translator, piece: Piece) -> list[str]:
@@ -65,7 +55,4 @@ def _token_texts(translator: Translator, piece: Piece) -> list[str]:
     prefixes = [codec.decode(piece.tokens[:end]) for end in range(len(piece.tokens) + 1)]
     names = codec.tokenizer.convert_ids_to_tokens(piece.tokens)
     blank = [name if token in codec.ends else "" for name, token in zip(names, piece.tokens, strict=True)]
-    return [
-        after[len(before) :] or name
-        for before, after, name in zip(prefixes, prefixes[1:], blank, strict=False)
-    ]
+    return [after[len(before) :] or name for before, after, name in zip(prefixes, prefixes[1:], blank, strict=False)]

@@ -67,9 +67,7 @@ class LanguageModel:
         metadata = {"kind": "lm", "identity": asdict(checkpoint.fingerprint), "settings": _DEFAULTS}
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=f"{target.name}.partial-", dir=target.parent) as scratch:
-            with cls(
-                kvstore.Store.create(Path(scratch, "store"), checkpoint.dim, trained, metadata), checkpoint
-            ) as lm:
+            with cls(kvstore.Store.create(Path(scratch, "store"), checkpoint.dim, trained, metadata), checkpoint) as lm:
                 lm._fill(Path(text), windows, progress)
             publish(Path(scratch, "store"), vacant(target))
         return cls(kvstore.Store.open(target), checkpoint)
@@ -83,11 +81,9 @@ class LanguageModel:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def perplexity(
-        self, lines: Iterable[str], *, progress: Progress = quiet, **settings: Any
-    ) -> dict[str, Any]:
+    def perplexity(self, lines: Iterable[str], *, progress: Progress = quiet, **settings: Any) -> dict[str, Any]:
         """Per-token perplexity without ("base") and with ("knn") the store."""
-        base = knn = tokens = 0
+        base, knn, tokens = 0.0, 0.0, 0
         with self.store.snapshot() as view:
             memory = self._memory(view, settings)
             for trial in self._trials(memory, self._reader.windows(lines)):
@@ -120,12 +116,8 @@ class LanguageModel:
                 recall = recall or memory.retrieve([prompt], queries.float().cpu().numpy())
                 scores = Scores.of(logits, 1)
                 mixed = recall.consult(queries, scores, row).dense(scores)[0]
-                output.append(
-                    int(mixed.argmax() if random is None else mixed.exp().multinomial(1, generator=random))
-                )
-        before, after = (
-            reader.tokenizer.decode(t, skip_special_tokens=True) for t in (context, context + output[1:])
-        )
+                output.append(int(mixed.argmax() if random is None else mixed.exp().multinomial(1, generator=random)))
+        before, after = (reader.tokenizer.decode(t, skip_special_tokens=True) for t in (context, context + output[1:]))
         return after[len(before) :]
 
     def _memory(self, view: "kvstore.Snapshot", settings: dict[str, Any]) -> Memory:
@@ -140,9 +132,7 @@ class LanguageModel:
         with self.store.snapshot() as view:
             memory = self._memory(view, settings)
             mixer = calibration.Trial.joined(list(self._trials(memory, windows))).fit()
-        calibration.save(
-            self.store, mixer, settings={name: getattr(memory.settings, name) for name in _DEFAULTS}
-        )
+        calibration.save(self.store, mixer, settings={name: getattr(memory.settings, name) for name in _DEFAULTS})
 
     def _fill(self, text: Path, count: int, progress: Progress) -> None:
         """Store the text. Its end first serves to calibrate, while it still cannot find itself."""
@@ -152,19 +142,11 @@ class LanguageModel:
         def put(some: Iterable[Window], first: int) -> None:
             with self.store.writer() as writer:
                 for done, window in enumerate(some, first):
-                    keys = (
-                        self._reader.keys(window)
-                        .float()
-                        .cpu()
-                        .split([len(line.tokens) for line in window.lines])
-                    )
+                    keys = self._reader.keys(window).float().cpu().split([len(line.tokens) for line in window.lines])
                     for line, own in zip(window.lines, keys, strict=True):
-                        writer.put(
-                            str(next(numbers)), own, line.tokens, vector=own[0], text={"text": line.text}
-                        )
+                        writer.put(str(next(numbers)), own, line.tokens, vector=own[0], text={"text": line.text})
                     progress("Encoding text", done, count)
 
-        self.store.attach("sentences")
         self.store.attach("lexical", field="text")
         put(itertools.islice(windows, count - held), 1)
         if self.store.tokens > _EXACT_TOKENS:

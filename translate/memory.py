@@ -24,9 +24,7 @@ class Memory:
         self.view, self.settings, self.device = view, settings, device
         metadata = view.metadata
         self._has_sources = metadata.get("kind") == "translation"
-        self.mixer = Mixer(
-            **metadata.get("mixer", {}), weight=settings.weight, temperature=settings.temperature
-        )
+        self.mixer = Mixer(**metadata.get("mixer", {}), weight=settings.weight, temperature=settings.temperature)
 
     def stored(self, sources: Sequence[str]) -> list["kvstore.Sentence | None"]:
         """For each source, the newest pair that has it verbatim."""
@@ -79,9 +77,7 @@ class Recall:
             return self._memory.view.search(queries[None], k=k), 0
         if len(self._subset) == 1:
             return self._subset.search(queries[None], k), 0
-        live, first, groups, counts = np.unique(
-            sentences, return_index=True, return_inverse=True, return_counts=True
-        )
+        live, first, groups, counts = np.unique(sentences, return_index=True, return_inverse=True, return_counts=True)
         rows = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)  # (B, W), padded
         hits = self._subset.select(live).search(queries[rows], k)
         return hits, (groups, np.arange(len(groups)) - first[groups])
@@ -89,9 +85,7 @@ class Recall:
     def evidence(self, queries: torch.Tensor, scores: Scores, sentences: np.ndarray) -> Evidence:
         hits, rows = self.search(queries, sentences)
         distances, values = hits.distances.cpu().numpy()[rows], hits.values.cpu().numpy()[rows]
-        return Evidence(
-            distances, values, scores.at(values), scores.top[:, 0].copy(), self._coverage[sentences]
-        )
+        return Evidence(distances, values, scores.at(values), scores.top[:, 0].copy(), self._coverage[sentences])
 
     def consult(self, queries: torch.Tensor, scores: Scores, sentences: np.ndarray) -> Mixture:
         return self._memory.mixer(self.evidence(queries, scores, sentences))

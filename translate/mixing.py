@@ -25,29 +25,22 @@ class Evidence(NamedTuple):
 class Mixture(NamedTuple):
     weight: np.ndarray  # (R,) lambda
     values: np.ndarray  # (R, k)
-    memory: (
-        np.ndarray
-    )  # (R, k) the memory's probability of each value, summed over the neighbours that have it
+    memory: np.ndarray  # (R, k) the memory's probability of each value, summed over the neighbours that have it
     mixed: np.ndarray  # (R, k) log-probability of each value; -inf for padding and banned tokens
     keep: np.ndarray  # (R,) log(1 - lambda), which every other token's log-probability gains
 
     def candidates(self, tokens: np.ndarray, top: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The neighbours' values, then the model's best tokens: the mixture's best are among them."""
-        return np.concatenate([self.values, tokens], 1), np.concatenate(
-            [self.mixed, top + self.keep[:, None]], 1
-        )
+        return np.concatenate([self.values, tokens], 1), np.concatenate([self.mixed, top + self.keep[:, None]], 1)
 
     def log_probability(self, tokens: np.ndarray, model: np.ndarray) -> np.ndarray:
         """Of one token a row, given the model's log-probability of it."""
-        return np.maximum(
-            np.where(self.values == tokens[:, None], self.mixed, -np.inf).max(1), model + self.keep
-        )
+        return np.maximum(np.where(self.values == tokens[:, None], self.mixed, -np.inf).max(1), model + self.keep)
 
     def dense(self, scores: Scores) -> torch.Tensor:
         """(R, V) log-probabilities."""
         shift, values, mixed = (
-            torch.from_numpy(x).to(scores.logits.device)
-            for x in (self.keep - scores.norms, self.values, self.mixed)
+            torch.from_numpy(x).to(scores.logits.device) for x in (self.keep - scores.norms, self.values, self.mixed)
         )
         return (scores.logits + shift[:, None]).scatter_reduce_(1, values.clamp(min=0), mixed, "amax")
 
@@ -79,9 +72,7 @@ class Mixer:
 
     def __call__(self, evidence: Evidence) -> Mixture:
         fixed = -1.0 if self.weight is None else float(self.weight), float(self.temperature or 0)
-        weight, memory, mixed, keep = _mix(
-            *evidence, Terms(*map(float, self.terms)), float(self.scale), *fixed
-        )
+        weight, memory, mixed, keep = _mix(*evidence, Terms(*map(float, self.terms)), float(self.scale), *fixed)
         return Mixture(weight, evidence.values, memory, mixed, keep)
 
 

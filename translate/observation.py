@@ -42,6 +42,4 @@ class Observation(NamedTuple):
         return self.scores.at(self.targets[:, None])[:, 0]
 
     def evidence(self, memory: Memory, exclude: Sequence[Collection[str]] | None = None) -> Evidence:
-        return memory.retrieve(self.texts, self.vectors, exclude).evidence(
-            self.queries, self.scores, self.sentences
-        )
+        return memory.retrieve(self.texts, self.vectors, exclude).evidence(self.queries, self.scores, self.sentences)

@@ -47,21 +47,15 @@ class Window(NamedTuple):
 class Reader:
     def __init__(self, checkpoint: Checkpoint) -> None:
         if checkpoint.model.config.is_encoder_decoder:
-            raise ModelError(
-                f"{checkpoint.fingerprint.model} is not a causal language model; try distilgpt2."
-            )
+            raise ModelError(f"{checkpoint.fingerprint.model} is not a causal language model; try distilgpt2.")
         self.tokenizer, self.device = checkpoint.tokenizer, checkpoint.model.device
         self.network = GenericNetwork(checkpoint.model, checkpoint.fingerprint.key_layer)
-        self.start = next(
-            t for t in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if t is not None
-        )
+        self.start = next(t for t in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if t is not None)
         self.longest, self._dim = checkpoint.context, checkpoint.dim
         self._context = min(_WINDOW, self.longest) // 4
 
     def tokenize(self, text: str) -> Tokens:
-        return self.tokenizer(
-            text, add_special_tokens=False, split_special_tokens=True, verbose=False
-        ).input_ids
+        return self.tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False).input_ids
 
     def windows(self, lines: Iterable[str]) -> Iterator[Window]:
         if isinstance(lines, str):
@@ -89,9 +83,7 @@ class Reader:
                 yield Line(text, " ".join(before), part)
                 before.append(text)
 
-    def survey(
-        self, text: Path, quantizer: str | None, progress: Progress
-    ) -> tuple[kvstore.Quantizer | None, int]:
+    def survey(self, text: Path, quantizer: str | None, progress: Progress) -> tuple[kvstore.Quantizer | None, int]:
         """Train the quantizer on a sample of the whole text, and count its windows."""
         wanted = sampling.quantizer_spec(quantizer, self._dim)
         sample: sampling.Reservoir[Window] = sampling.Reservoir(sampling.SAMPLE_KEYS // (4 * self._context))
@@ -111,9 +103,7 @@ class Reader:
         queries, logits = self._run(window, logits=True)
         sentences = np.repeat(np.arange(len(window.lines)), [len(line.tokens) for line in window.lines])
         texts, vectors = [line.before for line in window.lines], queries[window.starts].float().cpu().numpy()
-        return Observation(
-            texts, vectors, sentences, np.array(window.tokens), queries, Scores.of(logits[0].float(), 1)
-        )
+        return Observation(texts, vectors, sentences, np.array(window.tokens), queries, Scores.of(logits[0].float(), 1))
 
     @torch.inference_mode()
     def _run(self, window: Window, logits: bool) -> tuple[torch.Tensor, Any]:

@@ -21,9 +21,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
     batch, and `decode` turns generate's output into text, with the store's prompt and masking applied.
     """
 
-    def __init__(
-        self, translator: Translator, sources: Sequence[str], model: Any = None, **settings: Any
-    ) -> None:
+    def __init__(self, translator: Translator, sources: Sequence[str], model: Any = None, **settings: Any) -> None:
         own = self._own = translator.model
         self._model = own.checkpoint.model if model is None else model
         if self._model is not own.checkpoint.model:
@@ -41,7 +39,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
     @property
     def inputs(self) -> dict[str, Any]:
         """Keyword arguments for `generate`."""
-        network, settings = GenericNetwork(self._model, ""), {"eos_token_id": self._own.codec.ends}
+        network = GenericNetwork(self._model, "")
+        settings: dict[str, Any] = {"eos_token_id": self._own.codec.ends}
         if self._model.config.is_encoder_decoder:
             tokens, mask = network.pad([source.tokens for source in self._sources])
             start, *forced = self._sources[0].prefix
@@ -53,11 +52,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
 
     def decode(self, sequences: torch.Tensor) -> list[str]:
         seq2seq = self._model.config.is_encoder_decoder
-        skip = (
-            len(self._sources[0].prefix)
-            if seq2seq
-            else 1 + max(len(source.tokens) for source in self._sources)
-        )
+        skip = len(self._sources[0].prefix) if seq2seq else 1 + max(len(source.tokens) for source in self._sources)
         each = len(sequences) // len(self._pieces)
         rows = enumerate(sequences[:, skip:].tolist())
         return [self._pieces[i // each].restore(self._own.codec.decode(row)) for i, row in rows]
@@ -73,12 +68,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if self._hook is None or len(scores) % len(self._sources):
-            raise InputError(
-                "Use the processor inside its `with` block, on the batch of sources that it was made for."
-            )
+            raise InputError("Use the processor inside its `with` block, on the batch of sources that it was made for.")
         model = Scores.of(scores, 1)
         sentences = np.arange(len(scores)) // (len(scores) // len(self._sources))
         mixture = self._recall.consult(self._hook.keys[:, -1], model, sentences)
-        return (
-            mixture.dense(model) + torch.from_numpy(model.norms).to(scores.device)[:, None]
-        )  # Keeps the total.
+        return mixture.dense(model) + torch.from_numpy(model.norms).to(scores.device)[:, None]  # Keeps the total.

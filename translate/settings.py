@@ -8,7 +8,7 @@ from .errors import InputError
 
 RETRIEVALS = "hybrid", "vectors", "bm25", "full"
 PRESETS: dict[str, dict[str, Any]] = {
-    "paper": {"n": 256, "k": 16, "weight": 0.5, "temperature": 100.0, "retrieval": "vectors", "exact": False},
+    "paper": {"n": 256, "k": 16, "weight": 0.5, "temperature": 100.0, "retrieval": "vectors", "exact": False}
 }
 _LIMITS = {"beam": 256, "n": 100_000, "k": 4096, "batch_tokens": 10_000_000}
 
@@ -42,9 +42,7 @@ class Settings:
         if self.retrieval not in RETRIEVALS:
             raise InputError(f"Unknown retrieval {self.retrieval!r}; choose from {', '.join(RETRIEVALS)}.")
         if self.retrieval == "full" and self.tags:
-            raise InputError(
-                "Full search covers the whole store and cannot filter by tag; choose another retrieval."
-            )
+            raise InputError("Full search covers the whole store and cannot filter by tag; choose another retrieval.")
 
     @classmethod
     def resolve(cls, metadata: dict[str, Any], preset: str | None = None, **options: Any) -> Self:

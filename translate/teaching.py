@@ -39,30 +39,20 @@ def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
         for source, target in _sentences(model, *pair)
         if max(len(source), len(target)) <= _CHARS_PER_TOKEN * codec.target_limit
     ]
-    seen = [
-        model.masker.mask_pair(source, target) if model.masker else (source, target)
-        for _, source, target in parts
-    ]
-    tokenized = zip(
-        parts, codec.sources([s for s, _ in seen]), codec.targets([t for _, t in seen]), strict=True
-    )
+    seen = [model.masker.mask_pair(source, target) if model.masker else (source, target) for _, source, target in parts]
+    tokenized = zip(parts, codec.sources([s for s, _ in seen]), codec.targets([t for _, t in seen]), strict=True)
     return [
         Lesson(i, text, source, values)
         for (i, text, _), source, values in tokenized
-        if len(source.tokens) <= codec.source_limit
-        and len(source.prefix) + len(values) - 1 <= codec.target_limit
+        if len(source.tokens) <= codec.source_limit and len(source.prefix) + len(values) - 1 <= codec.target_limit
     ]
 
 
-def force(
-    reading: Reading, batch: Sequence[Lesson], logits: bool = False
-) -> tuple[torch.Tensor, torch.Tensor | None]:
+def force(reading: Reading, batch: Sequence[Lesson], logits: bool = False) -> tuple[torch.Tensor, Any]:
     """Return the key of every value, packed, and if asked the model's logits. Forced positions are left out."""
     keys, scores = reading.force([lesson.source.prefix + lesson.values[:-1] for lesson in batch], logits)
     if forced := len(batch[0].source.prefix) - 1:
-        rows = np.flatnonzero(
-            np.concatenate([np.arange(-forced, len(lesson.values)) for lesson in batch]) >= 0
-        )
+        rows = np.flatnonzero(np.concatenate([np.arange(-forced, len(lesson.values)) for lesson in batch]) >= 0)
         return keys[rows], None if scores is None else scores[rows]
     return keys, scores
 
@@ -82,14 +72,10 @@ def encode(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Encoding | No
         vectors = model.vectors(reading, [lesson.text for lesson in batch])
         ends = np.cumsum([len(lesson.values) for lesson in batch])
         keys = np.split(force(reading, batch)[0].float().cpu().numpy(), ends[:-1])
-        return [
-            Encoding(k, np.array(lesson.values), v) for k, lesson, v in zip(keys, batch, vectors, strict=True)
-        ]
+        return [Encoding(k, np.array(lesson.values), v) for k, lesson, v in zip(keys, batch, vectors, strict=True)]
 
     parts: list[list[Encoding]] = [[] for _ in pairs]
-    for lesson, encoding in zip(
-        taught, batches.in_batches(work, sizes(taught), model.batch_tokens), strict=True
-    ):
+    for lesson, encoding in zip(taught, batches.in_batches(work, sizes(taught), model.batch_tokens), strict=True):
         parts[lesson.pair].append(encoding)
     return [_joined(own) if own else None for own in parts]
 

@@ -75,17 +75,11 @@ class Translator:
     def memory(self, view: "kvstore.Snapshot", **settings: Any) -> Memory:
         return Memory(view, Settings.resolve(view.metadata, **settings), self.model.device)
 
-    def run(
-        self, texts: Iterable[str], memory: Memory, progress: Progress = quiet
-    ) -> tuple[list[str], list[Piece]]:
+    def run(self, texts: Iterable[str], memory: Memory, progress: Progress = quiet) -> tuple[list[str], list[Piece]]:
         """Return the translations, and the distinct pieces that they were put together from."""
         texts, recipe = _checked(texts), self.model.recipe
         whole = dict(zip(texts, memory.stored(texts), strict=True))
-        cuts = {
-            text: split(text, recipe.source_lang, self._fits)
-            for text in texts
-            if not (recipe.raw or whole[text])
-        }
+        cuts = {text: split(text, recipe.source_lang, self._fits) for text in texts if not (recipe.raw or whole[text])}
         parts = (part for text in texts for part in (cuts[text].pieces if text in cuts else [text]))
         distinct = [part for part in dict.fromkeys(parts) if part.strip()]
         rest = [part for part in distinct if part not in whole]
@@ -97,9 +91,7 @@ class Translator:
 
         def assemble(text: str) -> str:
             if text in cuts:
-                return cuts[text].join(
-                    [pieces[part].translation for part in cuts[text].pieces], recipe.target_lang
-                )
+                return cuts[text].join([pieces[part].translation for part in cuts[text].pieces], recipe.target_lang)
             return pieces[text].translation if text in pieces else ""
 
         return [assemble(text) if text.strip() else "" for text in texts], [pieces[part] for part in distinct]
@@ -108,9 +100,7 @@ class Translator:
         """Mask and tokenize texts that must fit the model."""
         codec, masker = self.model.codec, self.model.masker
         masks = [masker.mask(text) if masker else None for text in texts]
-        sources = codec.sources(
-            [masked.text if masked else text for masked, text in zip(masks, texts, strict=True)]
-        )
+        sources = codec.sources([masked.text if masked else text for masked, text in zip(masks, texts, strict=True)])
         for text, source in zip(texts, sources, strict=True):
             if len(source.tokens) > codec.source_limit:
                 raise InputError(
@@ -129,9 +119,7 @@ class Translator:
             piece = pieces[i]
             piece.tokens, piece.translation = tokens, piece.restore(self.model.codec.decode(tokens))
             if len(tokens) + len(sources[i].prefix) > sources[i].limit:
-                log.warning(
-                    "The translation of %r reached its length limit and may be incomplete.", piece.text[:60]
-                )
+                log.warning("The translation of %r reached its length limit and may be incomplete.", piece.text[:60])
             progress("Translating", done, len(pieces))
 
 

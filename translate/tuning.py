@@ -1,6 +1,7 @@
 """Choosing a store's retrieval, subset size and k, and fitting its mixer to them."""
 
 import itertools
+import math
 from typing import Any
 
 from . import calibration
@@ -26,12 +27,12 @@ def tune(translator: Translator, pairs: Any = None, *, progress: Progress = quie
         trials = calibration.trials(translator.model, memories, examples, _TOKENS, progress)
     if not trials:
         raise InputError("There are no pairs to tune on that the model can take.")
-    best: tuple[float, Mixer, dict[str, Any]] | None = None
+    best: tuple[float, Mixer, dict[str, Any]] = math.inf, Mixer(), {}
     candidates = list(itertools.product(zip(subsets, trials, strict=True), _NEIGHBOURS))
     for done, (((n, retrieval), trial), k) in enumerate(candidates, 1):
         mixer = trial.first(k).fit()
         perplexity = trial.first(k).perplexity(mixer)
-        if best is None or perplexity < _WORTH * best[0]:
+        if perplexity < _WORTH * best[0]:
             best = perplexity, mixer, {"retrieval": retrieval, "n": n, "k": k}
         progress("Fitting", done, len(candidates))
     perplexity, mixer, settings = best

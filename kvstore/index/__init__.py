@@ -26,9 +26,7 @@ def new_entry(name: str, field: str | None) -> IndexEntry:
     if name not in KINDS:
         raise InvalidArgument(f"There is no index called {name!r}; choose from {', '.join(KINDS)}.")
     if name == "lexical" and not isinstance(field, str):
-        raise InvalidArgument(
-            "The lexical index needs the name of the text field to index, such as 'source'."
-        )
+        raise InvalidArgument("The lexical index needs the name of the text field to index, such as 'source'.")
     if name != "lexical" and field is not None:
         raise InvalidArgument(f"The {name} index takes no field.")
     return IndexEntry({"field": field} if field is not None else {})
@@ -61,9 +59,7 @@ def purged(version: Version) -> dict[str, IndexEntry]:
     return indexes
 
 
-def _build(
-    version: Version, kind: ModuleType, entry: IndexEntry, start: int, stop: int
-) -> Iterator[PartEntry]:
+def _build(version: Version, kind: ModuleType, entry: IndexEntry, start: int, stop: int) -> Iterator[PartEntry]:
     members = kind.members(version, start, stop)
     pieces = np.array_split(members, -(-len(members) // kind.capacity(version)))
     edges = [start, *(int(piece[0]) for piece in pieces[1:]), stop]

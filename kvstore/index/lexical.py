@@ -76,9 +76,7 @@ def _write(version: Version, serials: np.ndarray, field: str, folder: Path | Non
     writer = index.writer(heap_size=(600 if len(serials) > 16384 else 32) << 20, num_threads=1)
     for segment, rows in version.select(None, int(serials[0]), int(serials[-1]) + 1):
         numbers = rows.tolist()
-        for row, serial, text in zip(
-            numbers, segment.serials(rows).tolist(), segment.texts(numbers), strict=True
-        ):
+        for row, serial, text in zip(numbers, segment.serials(rows).tolist(), segment.texts(numbers), strict=True):
             document = tantivy.Document()
             document.add_integer("serial", serial)
             document.add_text("text", _normalised(text.get(field, "")))
@@ -149,9 +147,7 @@ class _Ranker:
         serials = self._rank(terms[:rare], n, tags)
         return self._rank(terms, n, tags) if len(serials) < n and rare < len(terms) else serials
 
-    def _rank(
-        self, terms: list[tuple[int, str, list[int]]], n: int, tags: frozenset[str] | None
-    ) -> np.ndarray:
+    def _rank(self, terms: list[tuple[int, str, list[int]]], n: int, tags: frozenset[str] | None) -> np.ndarray:
         hits: list[tuple[float, int]] = []
         for number, searcher in enumerate(self._searchers):
             # tantivy weighs a term by its frequency in one part; the boost makes that the whole store's.
@@ -169,9 +165,7 @@ class _Ranker:
         while True:
             hits = searcher.search(query, min(limit, searcher.num_docs), count=False).hits
             serials = searcher.fast_field_values("serial", [address for _, address in hits])
-            live = [
-                (-hit[0], serial) for hit, serial in zip(hits, serials, strict=True) if self._live[serial]
-            ]
+            live = [(-hit[0], serial) for hit, serial in zip(hits, serials, strict=True) if self._live[serial]]
             if len(live) >= n or len(hits) < limit:
                 return live
             limit *= 4

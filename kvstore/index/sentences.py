@@ -20,9 +20,7 @@ _gpu_lock = threading.Lock()  # FAISS's GPU resources serve one thread at a time
 
 
 def members(version: Version, start: int, stop: int | None) -> np.ndarray:
-    return (
-        version.serials(start, stop, vectors=True) if version.manifest.vector_dim else np.empty(0, np.int64)
-    )
+    return version.serials(start, stop, vectors=True) if version.manifest.vector_dim else np.empty(0, np.int64)
 
 
 def is_long(version: Version, serials: np.ndarray) -> bool:
@@ -150,14 +148,10 @@ def search(
     """The serials of each query's `count` nearest sentences; the older wins a tie."""
     with ivf.one_thread():
         parts, exact = version.cached(("sentences", tags), lambda: _plan(version, tags))
-        return [
-            _nearest(version, parts, exact, query[None], n) for query, n in zip(queries, counts, strict=True)
-        ]
+        return [_nearest(version, parts, exact, query[None], n) for query, n in zip(queries, counts, strict=True)]
 
 
-def _nearest(
-    version: Version, parts: list[_Approximate], exact: _Exact, query: np.ndarray, n: int
-) -> np.ndarray:
+def _nearest(version: Version, parts: list[_Approximate], exact: _Exact, query: np.ndarray, n: int) -> np.ndarray:
     found = [exact.search(query, n)]
     if parts:
         wanted = max(_CANDIDATES * n, 64)

@@ -16,9 +16,7 @@ _TILE = 8192  # Keys whose running sums stay in L2.
 _TABLE = 256 * LANES
 
 
-def search(
-    words: torch.Tensor, spans: Spans, centroids: torch.Tensor, queries: torch.Tensor, k: int
-) -> torch.Tensor:
+def search(words: torch.Tensor, spans: Spans, centroids: torch.Tensor, queries: torch.Tensor, k: int) -> torch.Tensor:
     """(B, W, d) queries -> (B, W, k) ranks."""
     subsets, width, _ = queries.shape
     ranks = np.full((subsets, width, k), NO_HIT)
@@ -57,8 +55,7 @@ def _accumulate(sums: np.ndarray, tables: np.ndarray, words: np.ndarray) -> None
         word = words[i]
         low = add(load(tables, (word & 255) * LANES), load(tables, _TABLE + (word >> 8 & 255) * LANES))
         high = add(
-            load(tables, 2 * _TABLE + (word >> 16 & 255) * LANES),
-            load(tables, 3 * _TABLE + (word >> 24 & 255) * LANES),
+            load(tables, 2 * _TABLE + (word >> 16 & 255) * LANES), load(tables, 3 * _TABLE + (word >> 24 & 255) * LANES)
         )
         store(sums, i * LANES, add(load(sums, i * LANES), add(low, high)))
 
@@ -86,9 +83,7 @@ def _keep_nearest(heaps: np.ndarray, worst: np.ndarray, sums: np.ndarray, first:
         if closer:
             for lane in range(len(heaps)):
                 if closer >> lane & 1:
-                    _sift_down(
-                        heaps, lane, heaps.shape[1], np.int64(bits[i * LANES + lane]) << 32 | first + i
-                    )
+                    _sift_down(heaps, lane, heaps.shape[1], np.int64(bits[i * LANES + lane]) << 32 | first + i)
                     worst_bits[lane] = heaps[lane, 0] >> 32
 
 

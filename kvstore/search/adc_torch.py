@@ -19,9 +19,7 @@ def encode(keys: torch.Tensor, centroids: torch.Tensor) -> torch.Tensor:
     return torch.cat([tables(part, centroids).argmin(2).T.byte() for part in keys.split(2048)])
 
 
-def search(
-    words: torch.Tensor, spans: Spans, centroids: torch.Tensor, queries: torch.Tensor, k: int
-) -> torch.Tensor:
+def search(words: torch.Tensor, spans: Spans, centroids: torch.Tensor, queries: torch.Tensor, k: int) -> torch.Tensor:
     """(B, W, d) queries -> (B, W, k) ranks."""
     subsets, width, _ = queries.shape
     offsets = torch.arange(spans.longest, device=words.device)

@@ -55,9 +55,7 @@ def scan(
             sums = tl.where(lanes == lane, float("inf"), sums)
 
 
-def search(
-    words: torch.Tensor, spans: Spans, centroids: torch.Tensor, queries: torch.Tensor, k: int
-) -> torch.Tensor:
+def search(words: torch.Tensor, spans: Spans, centroids: torch.Tensor, queries: torch.Tensor, k: int) -> torch.Tensor:
     """(B, W, d) queries -> (B, W, k) ranks."""
     subsets, width, _ = queries.shape
     blocks, keep = triton.cdiv(spans.longest, BLOCK), min(k, BLOCK, spans.longest)
@@ -65,7 +63,5 @@ def search(
     table = tables(queries.flatten(0, 1), centroids)
     sizes = words.shape[1], len(centroids), subsets * width, width, blocks, keep
     with torch.cuda.device_of(words):  # Triton launches on the current device.
-        scan[(subsets * width * blocks,)](
-            words, spans.starts, spans.lengths, table, ranks, *sizes, BLOCK=BLOCK
-        )
+        scan[(subsets * width * blocks,)](words, spans.starts, spans.lengths, table, ranks, *sizes, BLOCK=BLOCK)
     return smallest(ranks, k)

@@ -7,9 +7,7 @@ from .layout import Spans, smallest, to_ranks
 _CELLS = 1 << 24  # Distances held at a time.
 
 
-def search(
-    keys: torch.Tensor, norms: torch.Tensor, spans: Spans, queries: torch.Tensor, k: int
-) -> torch.Tensor:
+def search(keys: torch.Tensor, norms: torch.Tensor, spans: Spans, queries: torch.Tensor, k: int) -> torch.Tensor:
     """(B, W, d) queries -> (B, W, k) ranks."""
     found = []
     for start, length, own in zip(spans.starts.tolist(), spans.lengths.tolist(), queries, strict=True):

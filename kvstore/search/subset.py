@@ -83,9 +83,7 @@ class Subset:
     ) -> Self:
         """Wrap the rows of S sentences, of which the first `counts[0]` are the first subset, and so on."""
         if len(codes) > MAX_KEYS:
-            raise InvalidArgument(
-                f"A fetch is limited to {MAX_KEYS:,} tokens; fetch fewer sentences at a time."
-            )
+            raise InvalidArgument(f"A fetch is limited to {MAX_KEYS:,} tokens; fetch fewer sentences at a time.")
         offsets = np.append(0, np.cumsum(sentence_lengths, dtype=np.int64))
         bounds = offsets[np.append(0, np.cumsum(counts, dtype=np.int64))]
         host = [bounds[:-1], np.diff(bounds), np.append(values, -1).astype(np.int64, copy=False), codes]
@@ -115,9 +113,7 @@ class Subset:
             return self
         centroids = self._quantizer.tensors(self.device)["centroids"]
         codes = to_codes(self._keys, len(centroids)).int()
-        keys = centroids[torch.arange(len(centroids), device=self.device, dtype=torch.int32), codes].flatten(
-            1
-        )
+        keys = centroids[torch.arange(len(centroids), device=self.device, dtype=torch.int32), codes].flatten(1)
         return replace(self, _keys=keys, _norms=torch.einsum("nd,nd->n", keys, keys))
 
     def search(self, queries: Any, k: int = 16, backend: str | None = None) -> Hits:
@@ -137,9 +133,7 @@ class Subset:
             centroids = self._quantizer.tensors(self.device)["centroids"]
             ranks = _backend(backend, self.device.type)(self._keys, self._spans, centroids, queries, k)
         distances, rows = from_ranks(ranks)
-        return Hits(
-            distances, self._values[rows], functools.partial(_locate, self._sentence_ids, self._offsets, rows)
-        )
+        return Hits(distances, self._values[rows], functools.partial(_locate, self._sentence_ids, self._offsets, rows))
 
     def _checked(self, queries: Any, k: int) -> torch.Tensor:
         if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_K:
@@ -148,9 +142,7 @@ class Subset:
             queries = torch.from_numpy(np.require(floats(queries, "Queries"), requirements="W"))
         dim = self._quantizer.dim if self._quantizer else self._keys.shape[1]
         if queries.ndim != 3 or queries.shape[::2] != (len(self), dim):
-            raise InvalidArgument(
-                f"Queries must have shape ({len(self)}, any, {dim}), not {tuple(queries.shape)}."
-            )
+            raise InvalidArgument(f"Queries must have shape ({len(self)}, any, {dim}), not {tuple(queries.shape)}.")
         return queries.detach().to(self.device, torch.float32).contiguous()
 
 
@@ -170,7 +162,7 @@ def _device(name: str | torch.device) -> torch.device:
 
 
 def _transfer(arrays: list[np.ndarray], device: torch.device) -> list[torch.Tensor]:
-    arrays = [np.require(array, requirements="CW") for array in arrays]
+    arrays = [np.require(array, requirements=["C", "W"]) for array in arrays]
     return list(map(torch.from_numpy, arrays)) if device.type == "cpu" else _staged(arrays, device)
 
 
@@ -192,7 +184,5 @@ def _backend(name: str | None, device: str) -> Callable[..., torch.Tensor]:
         if device == "cuda" or triton.knobs.runtime.interpret:
             usable.insert(0, "triton")
     if name is not None and name not in usable:
-        raise InvalidArgument(
-            f"Backend {name!r} cannot run on {device} here; choose from {', '.join(usable)}."
-        )
+        raise InvalidArgument(f"Backend {name!r} cannot run on {device} here; choose from {', '.join(usable)}.")
     return importlib.import_module(f".adc_{name or usable[0]}", __package__).search

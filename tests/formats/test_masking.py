@@ -79,19 +79,7 @@ def test_target_takes_the_masks_of_its_source(source, target, expected):
     assert pair[1] == expected if expected else masked.restore(pair[1]) == target
 
 
-PARTS = [
-    *"%<>{}$\\`'\".:…ñ \t\nZ1s",
-    "word",
-    " and ",
-    "%s",
-    "%d",
-    "%2$s",
-    "%1",
-    "{x}",
-    "<b>",
-    "</b>",
-    "www.a.b",
-]
+PARTS = [*"%<>{}$\\`'\".:…ñ \t\nZ1s", "word", " and ", "%s", "%d", "%2$s", "%1", "{x}", "<b>", "</b>", "www.a.b"]
 texts = st.lists(st.sampled_from(PARTS), max_size=12).map("".join)
 outputs = st.lists(st.sampled_from([*PARTS, "Z1", "Z2", "Z3", " Z4 "]), max_size=12).map("".join)
 

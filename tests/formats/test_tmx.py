@@ -7,9 +7,7 @@ from translate.errors import InputError
 
 def tmx(*units, doctype="", attribute="xml:lang"):
     body = "".join(
-        "<tu>"
-        + "".join(f'<tuv {attribute}="{tag}"><seg>{text}</seg></tuv>' for tag, text in unit.items())
-        + "</tu>"
+        "<tu>" + "".join(f'<tuv {attribute}="{tag}"><seg>{text}</seg></tuv>' for tag, text in unit.items()) + "</tu>"
         for unit in units
     )
     return f'{doctype}<tmx version="1.4"><header/><body>{body}</body></tmx>'

@@ -70,10 +70,7 @@ def test_other_languages_are_named(read, write):
     ("before", "after"),
     [
         ("\r\n <source>a</source><note/>", f"\r\n <source>a</source>\r\n <target {MARK}>Ä</target><note/>"),
-        (
-            "<source>a</source><target state='new' x='>' />",
-            f"<source>a</source><target x='>' {MARK}>Ä</target>",
-        ),
+        ("<source>a</source><target state='new' x='>' />", f"<source>a</source><target x='>' {MARK}>Ä</target>"),
         ("<source>a</source><target state='new'>a</target>", f"<source>a</source><target {MARK}>Ä</target>"),
         (SEGMENTED, f"{SEGMENTED}<target {MARK}>{marks('Ä.', 'B.')}</target>"),
         (
@@ -104,9 +101,7 @@ def test_filling_version_2(write, read):
     path = write("a.xlf", xliff2(f'<unit><segment state="initial">{source}</segment></unit>', 'srcLang="en"'))
     filled, count = fill(path, "en", "de", translate)
     start = '<segment state="translated" subState="subset-knn:needs-review">'
-    assert filled.decode() == xliff2(
-        f'<unit>{start}{source}<target>Ä <pc id="1">B</pc></target></segment></unit>'
-    )
+    assert filled.decode() == xliff2(f'<unit>{start}{source}<target>Ä <pc id="1">B</pc></target></segment></unit>')
     assert (count, read("b.xlf", filled)) == (1, [])
 
 

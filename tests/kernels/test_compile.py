@@ -19,9 +19,5 @@ def test_compiles_ahead_of_time(capability, tmp_path, monkeypatch):
 
 
 def test_no_size_or_address_can_cause_a_recompile():
-    free = [
-        p.name
-        for p in adc_triton.scan.params
-        if not (p.do_not_specialize or p.do_not_specialize_on_alignment)
-    ]
+    free = [p.name for p in adc_triton.scan.params if not (p.do_not_specialize or p.do_not_specialize_on_alignment)]
     assert free == ["BLOCK"]

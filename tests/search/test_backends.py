@@ -66,11 +66,6 @@ def test_matches_the_reference(backend, device, lengths, k, sizes):
 
 @everywhere
 @settings(max_examples=8 if PLACES[0][0] == "triton" else 30, deadline=None, derandomize=True)
-@given(
-    st.lists(st.integers(0, 60), min_size=1, max_size=3),
-    st.integers(1, 12),
-    st.integers(1, 13),
-    st.integers(1, 18),
-)
+@given(st.lists(st.integers(0, 60), min_size=1, max_size=3), st.integers(1, 12), st.integers(1, 13), st.integers(1, 18))
 def test_any_shape_matches_the_reference(backend, device, lengths, k, subspaces, width):
     check(backend, device, lengths, k, subspaces=subspaces, width=width)

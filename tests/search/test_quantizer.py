@@ -7,10 +7,7 @@ from kvstore.search import adc_torch
 
 
 def error(quantizer, keys):
-    return (
-        np.square(quantizer.decode(quantizer.encode(keys)) - keys).sum()
-        / np.square(keys - keys.mean(0)).sum()
-    )
+    return np.square(quantizer.decode(quantizer.encode(keys)) - keys).sum() / np.square(keys - keys.mean(0)).sum()
 
 
 @pytest.mark.parametrize("spec", ["PQ6", "PCA12,PQ6", "OPQ6,PQ6", "OPQ6_12,PQ6", "pca12, pq6np"])
@@ -25,8 +22,7 @@ def test_codes_stand_for_unseen_keys_and_survive_saving(keys, spec):
 
 def test_a_transform_helps_on_correlated_keys(keys):
     assert (
-        error(kvstore.Quantizer.train(keys, "OPQ6,PQ6"), keys)
-        < error(kvstore.Quantizer.train(keys, "PQ6"), keys) / 2
+        error(kvstore.Quantizer.train(keys, "OPQ6,PQ6"), keys) < error(kvstore.Quantizer.train(keys, "PQ6"), keys) / 2
     )
 
 

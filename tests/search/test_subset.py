@@ -23,11 +23,7 @@ def test_hits_name_their_sentence_and_position(tmp_path, keys, quantizer, quanti
     queries = torch.tensor(keys[[38, 15, 0, 0, 69, 63]]).view(3, 2, 24)
     hits = subset.search(queries, k=8)
     assert hits.values[:, :, 0].tolist() == [[38, 15], [-1, -1], [69, 63]]
-    assert [[row[0] for row in rows] for rows in hits.sentence_ids] == [
-        ["s5", "s2"],
-        [None, None],
-        ["s9", "s9"],
-    ]
+    assert [[row[0] for row in rows] for rows in hits.sentence_ids] == [["s5", "s2"], [None, None], ["s9", "s9"]]
     assert hits.positions[:, :, 0].tolist() == [[3, 1], [-1, -1], [6, 0]]
     assert hits.distances[2, :, 7].isinf().all()
     project = quantizer.project if quantized else np.asarray

@@ -25,14 +25,8 @@ def test_inspect_accounts_for_every_byte(run, store):
     run("delete", "4")
     facts = json.loads(run("inspect", "--json"))
     assert (facts["sentences"], facts["tokens"], facts["dead_share"]) == (5, 11, 5 / 16)
-    assert [(bar["from"], bar["to"], bar["sentences"]) for bar in facts["lengths"]] == [
-        (1, 1, 2),
-        (2, 3, 2),
-        (4, 7, 1),
-    ]
-    assert facts["total_bytes"] == sum(
-        file.stat().st_size for file in store.path.glob("*/**/*") if file.is_file()
-    )
+    assert [(bar["from"], bar["to"], bar["sentences"]) for bar in facts["lengths"]] == [(1, 1, 2), (2, 3, 2), (4, 7, 1)]
+    assert facts["total_bytes"] == sum(file.stat().st_size for file in store.path.glob("*/**/*") if file.is_file())
     assert "31.2% of their tokens dead" in run("inspect")
 
 

@@ -67,21 +67,14 @@ def test_plain_zarr_and_lmdb_can_read_it(example):
         group = zarr.open_group(example / "segments" / entry["name"], mode="r")
         table = group["sentences"][:]
         order = group["order"][:] if "order" in group else range(entry["sentences"])
-        dead = (
-            zlib.decompress(records[b"dead/" + entry["name"].encode()][8:])
-            if entry["dead_sentences"]
-            else b""
-        )
+        dead = zlib.decompress(records[b"dead/" + entry["name"].encode()][8:]) if entry["dead_sentences"] else b""
         for row in range(entry["sentences"]):
             if int.from_bytes(dead, "little") >> row & 1:
                 continue
             id = group["ids"][table[row, 1] : table[row + 1, 1]].tobytes()
             codes, values = (group[name][table[row, 0] : table[row + 1, 0]] for name in ("codes", "values"))
             assert table[row, 3] == xxhash.xxh3_64_intdigest(codes, xxhash.xxh3_64_intdigest(values)) % 2**32
-            assert (
-                int.from_bytes(records[xxhash.xxh3_128_digest(id)][:8], "little")
-                == entry["base"] + order[row]
-            )
+            assert int.from_bytes(records[xxhash.xxh3_128_digest(id)][:8], "little") == entry["base"] + order[row]
             start, stop, _ = group["text_blocks"][row // 32]
             text = json.loads(zstd.decompress(group["text"][start:stop]))[row % 32]
             tags = json.loads(zstd.decompress(group["tags"][:]))[table[row, 2]]
@@ -91,12 +84,7 @@ def test_plain_zarr_and_lmdb_can_read_it(example):
     with kvstore.Store.open(example) as store:
         assert list(found) == list(store.ids())
         for stored in store:
-            assert found[stored.id][0] == (
-                stored.values.tolist(),
-                stored.vector.tolist(),
-                stored.tags,
-                stored.text,
-            )
+            assert found[stored.id][0] == (stored.values.tolist(), stored.vector.tolist(), stored.tags, stored.text)
             np.testing.assert_allclose(found[stored.id][1], stored.keys, atol=1e-5)
 
 

@@ -168,11 +168,7 @@ def test_a_gpu_index_is_filtered_afterwards(store, scaled_down):
     queries = [sentence(n, 0)["vector"] for n in range(3)]
     expected = store.nearest(queries, 5, tags=["tag0", "tag1"])
     on_gpu = mock.Mock(side_effect=lambda resources, dim, config: faiss.IndexFlatL2(dim))
-    stand_ins = {
-        "GpuIndexFlatL2": on_gpu,
-        "GpuIndexFlatConfig": mock.Mock(),
-        "StandardGpuResources": mock.Mock(),
-    }
+    stand_ins = {"GpuIndexFlatL2": on_gpu, "GpuIndexFlatConfig": mock.Mock(), "StandardGpuResources": mock.Mock()}
     with (
         mock.patch.multiple(faiss, create=True, get_num_gpus=lambda: 1, **stand_ins),
         kvstore.Store.open(store.path) as again,

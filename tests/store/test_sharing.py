@@ -59,11 +59,7 @@ def test_a_reader_retries_when_files_vanish_as_it_opens_them(store):
 
 def test_threads_share_a_store_and_a_snapshot(tmp_path, scaled_down):
     workload.prepare(tmp_path / "s", 2)
-    with (
-        kvstore.Store.open(tmp_path / "s") as store,
-        store.snapshot() as shared,
-        ThreadPoolExecutor(3) as pool,
-    ):
+    with kvstore.Store.open(tmp_path / "s") as store, store.snapshot() as shared, ThreadPoolExecutor(3) as pool:
         old = [pool.submit(workload.check, shared) for _ in range(3)]
         latest = [pool.submit(lambda: workload.check(store.snapshot())) for _ in range(6)]
         workload.advance(store)
@@ -99,9 +95,7 @@ def test_a_read_only_store_opens_and_stays_untouched(tmp_path, scaled_down):
     workload.prepare(tmp_path / "s", 3)
     (tmp_path / "s/catalog/lock.mdb").unlink()
     before = listing()
-    with mock.patch(
-        "os.access", return_value=False
-    ):  # Permissions do not bind root, which may run the tests.
+    with mock.patch("os.access", return_value=False):  # Permissions do not bind root, which may run the tests.
         store = kvstore.Store.open(tmp_path / "s")
     with store:
         assert workload.check(store) == 3

@@ -57,20 +57,12 @@ def generate(model, source, beam, **settings):
     network = model.checkpoint.model
     if network.config.is_encoder_decoder:
         tokens, skip = source.tokens, len(source.prefix)
-        settings |= {
-            "decoder_start_token_id": source.prefix[0],
-            "forced_bos_token_id": [*source.prefix, None][1],
-        }
+        settings |= {"decoder_start_token_id": source.prefix[0], "forced_bos_token_id": [*source.prefix, None][1]}
     else:
         tokens = source.tokens + source.prefix
         skip = len(tokens)
     inputs = torch.tensor([tokens], device=network.device)
-    defaults = {
-        "length_penalty": 1.0,
-        "early_stopping": False,
-        "do_sample": False,
-        "eos_token_id": model.codec.ends,
-    }
+    defaults = {"length_penalty": 1.0, "early_stopping": False, "do_sample": False, "eos_token_id": model.codec.ends}
     output = network.generate(
         inputs,
         attention_mask=torch.ones_like(inputs),

@@ -18,9 +18,7 @@ from translate.formats import Pair
 from .conftest import LANGUAGES
 from .tiny import PAIRS, UNSEEN
 
-MANY = [
-    (f"{a} {b}", f"{x} {y}") for (a, x), (b, y) in itertools.product(PAIRS[:40], PAIRS[40:60])
-]  # Four shards.
+MANY = [(f"{a} {b}", f"{x} {y}") for (a, x), (b, y) in itertools.product(PAIRS[:40], PAIRS[40:60])]  # Four shards.
 
 
 def contents(path):
@@ -48,10 +46,7 @@ def whole(recipe, tmp_path_factory):
 def test_a_large_corpus_is_quantised_calibrated_and_kept_in_order(whole):
     assert [(text["source"], text["target"]) for _, _, text, _ in contents(whole)] == MANY
     with translate.Translator.open(whole, device="cpu") as translator:
-        assert (
-            translator.store.quantizer.spec == "PCA48,PQ24"
-            and translator.store.metadata["mixer"]["scale"] > 1
-        )
+        assert translator.store.quantizer.spec == "PCA48,PQ24" and translator.store.metadata["mixer"]["scale"] > 1
         assert translator.translate(UNSEEN, adc=False, weight=0.5) == translator.translate(UNSEEN, weight=0.5)
     assert [path.name for path in whole.parent.iterdir()] == ["store"]
 
@@ -78,14 +73,9 @@ def test_adding_replaces_by_id_merges_tags_and_recalibrates_on_doubling(store):
 def test_rebuilding_keeps_ids_tags_and_order(store, checkpoints, tmp_path):
     translate.add(store, [Pair("unit", "A drone.", "Eine Drohne.")], tags=["north"])
     translate.rebuild(store, tmp_path / "new", model=checkpoints("marian"), quantizer="PQ8")
-    assert [row[:1] + row[2:] for row in contents(tmp_path / "new")] == [
-        row[:1] + row[2:] for row in contents(store)
-    ]
+    assert [row[:1] + row[2:] for row in contents(tmp_path / "new")] == [row[:1] + row[2:] for row in contents(store)]
     with translate.Translator.open(tmp_path / "new") as translator:
-        assert (translator.store.quantizer.spec, translator.model.recipe.prompt) == (
-            "PQ8",
-            ">>deu<< {source}",
-        )
+        assert (translator.store.quantizer.spec, translator.model.recipe.prompt) == ("PQ8", ">>deu<< {source}")
 
 
 def test_a_pair_too_long_for_the_model_is_split_or_reported(tmp_path, recipe, caplog):
@@ -98,9 +88,7 @@ def test_a_pair_too_long_for_the_model_is_split_or_reported(tmp_path, recipe, ca
 def test_a_sentence_transformer_can_give_the_vectors(tmp_path, recipe):
     translate.build(tmp_path / "s", PAIRS, encoder="sentence-transformers/all-MiniLM-L6-v2", **recipe)
     with translate.Translator.open(tmp_path / "s") as translator:
-        (sentence,) = translate.explain(translator, "Verify that you are online.", retrieval="vectors")[
-            "sentences"
-        ]
+        (sentence,) = translate.explain(translator, "Verify that you are online.", retrieval="vectors")["sentences"]
     assert sentence["pairs"][0]["source"] == "Check your internet connection."
 
 
@@ -155,9 +143,7 @@ def test_a_killed_build_resumes(tmp_path, recipe, whole, knnmt):
         (tmp_path / name).write_text("\n".join(side), "utf-8")
     arguments = ["build", tmp_path / "s", "--source", tmp_path / "a.en", "--target", tmp_path / "a.de"]
     arguments += [f"--{name.replace('_', '-')}={value}" for name, value in recipe.items()]
-    with subprocess.Popen(
-        [sys.executable, "-c", "from kvstore_tools.knnmt import main; main()", *arguments]
-    ) as child:
+    with subprocess.Popen([sys.executable, "-c", "from kvstore_tools.knnmt import main; main()", *arguments]) as child:
         while child.poll() is None and not finished_shards(tmp_path / "s"):
             time.sleep(0.005)
         child.kill()
@@ -169,10 +155,7 @@ def test_dask_workers_build_the_same_store_though_one_is_killed(tmp_path, recipe
     distributed = pytest.importorskip("distributed")
     with cluster.local_cluster(2, "cpu", tmp_path / "dask") as local, distributed.Client(local) as client:
         client.wait_for_workers(2)
-        pids, ports = (
-            client.run(os.getpid),
-            client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.address),
-        )
+        pids, ports = (client.run(os.getpid), client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.address))
         assert all(address.startswith("tcp://127.0.0.1:") for address in [ports, *pids])
 
         def kill():
@@ -185,7 +168,4 @@ def test_dask_workers_build_the_same_store_though_one_is_killed(tmp_path, recipe
         assert min(pids.values()) not in client.run(os.getpid).values()
     assert contents(tmp_path / "s") == contents(whole) and translations(tmp_path / "s") == translations(whole)
     with kvstore.Store.open(tmp_path / "s") as spread, kvstore.Store.open(whole) as single:
-        assert (
-            np.mean([np.allclose(a.keys, b.keys, atol=1e-3) for a, b in zip(spread, single, strict=True)])
-            > 0.9
-        )
+        assert np.mean([np.allclose(a.keys, b.keys, atol=1e-3) for a, b in zip(spread, single, strict=True)]) > 0.9

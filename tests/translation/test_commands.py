@@ -15,14 +15,13 @@ def test_help_and_pairs_load_no_heavy_library(tmp_path):
     (tmp_path / "m.tsv").write_text("Hive\tBeute\n")
     script = (
         "import sys; from kvstore_tools.knnmt import main\n"
-        "for line in ('build --help', 'pairs m.tsv --source-lang en --target-lang de'): main(line.split(), standalone_mode=False)\n"
+        "for line in ('build --help', 'pairs m.tsv --source-lang en --target-lang de'):\n"
+        "    main(line.split(), standalone_mode=False)\n"
         "assert not {'torch', 'transformers', 'numba', 'faiss'} & set(sys.modules)"
     )
     assert (
         b'"Beute"'
-        in subprocess.run(
-            [sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True
-        ).stdout
+        in subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True, capture_output=True).stdout
     )
 
 
@@ -47,14 +46,10 @@ def test_a_pipe_is_answered_line_by_line_and_sees_additions(knnmt, store, tmp_pa
 
 
 def test_translate_fills_a_catalogue(knnmt, store, tmp_path):
-    head = (
-        'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n\nmsgid "Done"\nmsgstr "Fertig"\n\n'
-    )
+    head = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n\nmsgid "Done"\nmsgstr "Fertig"\n\n'
     (tmp_path / "de.po").write_text(f'{head}msgid "This hive has %d frames."\nmsgstr ""\n')
     filled = knnmt("translate", store, "-i", tmp_path / "de.po").stdout
-    assert (
-        filled.startswith(head) and "#, fuzzy" in filled and 'msgstr "Diese Beute hat %d Rähmchen."' in filled
-    )
+    assert filled.startswith(head) and "#, fuzzy" in filled and 'msgstr "Diese Beute hat %d Rähmchen."' in filled
 
 
 def test_evaluate_reports_both_systems(knnmt, store):
@@ -70,9 +65,7 @@ def test_explain_shows_text_as_text(knnmt, store, tmp_path):
     (tmp_path / "m.tsv").write_text(f"{hostile}\t{hostile} Beute\n")
     knnmt("add", store, "--memory", tmp_path / "m.tsv")
     assert "[bold]<script>" in knnmt("explain", store, hostile + "s").stdout
-    report = json.loads(
-        knnmt("explain", store, hostile + "s", "--json", "--html", tmp_path / "e.html").stdout
-    )
+    report = json.loads(knnmt("explain", store, hostile + "s", "--json", "--html", tmp_path / "e.html").stdout)
     page = (tmp_path / "e.html").read_text("utf-8")
     assert report["sentences"][0]["pairs"][0]["source"] == hostile
     assert "<script" not in page and "&lt;script&gt;" in page

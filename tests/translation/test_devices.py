@@ -49,8 +49,6 @@ def test_a_quantised_store_built_on_the_best_device_recalls_its_pairs(checkpoint
     translate.build(tmp_path / "s", PAIRS, model=checkpoints(family), quantizer="PQ48", **LANGUAGES)
     with translate.Translator.open(tmp_path / "s") as translator:
         assert translator.model.device.type == DEVICE
-        outputs = translator.translate(
-            [s for s, _ in PAIRS[9:29]], exact=False, n=1, weight=0.99, batch_tokens=200
-        )
+        outputs = translator.translate([s for s, _ in PAIRS[9:29]], exact=False, n=1, weight=0.99, batch_tokens=200)
         assert translate.explain(translator, "Select a queen.")["sentences"][0]["tokens"]
     assert sum(output == target for output, (_, target) in zip(outputs, PAIRS[9:29], strict=True)) >= 16

@@ -38,9 +38,7 @@ def networks(model):
 
 def search(model, network, texts, width, **options):
     sources = model.codec.sources(texts)
-    return beam.search(
-        network.read([source.tokens for source in sources]), sources, model.rules, width, **options
-    )
+    return beam.search(network.read([source.tokens for source in sources]), sources, model.rules, width, **options)
 
 
 def test_teacher_forced_keys_equal_stepwise_queries(model):
@@ -48,15 +46,11 @@ def test_teacher_forced_keys_equal_stepwise_queries(model):
     sources, row = [lesson.source.tokens for lesson in lessons], np.zeros(1, np.int64)
     expected = teaching.force(networks(model)[0].read(sources), lessons, logits=True)
     for network in networks(model):
-        torch.testing.assert_close(
-            teaching.force(network.read(sources), lessons, True), expected, atol=2e-3, rtol=1e-3
-        )
+        torch.testing.assert_close(teaching.force(network.read(sources), lessons, True), expected, atol=2e-3, rtol=1e-3)
         queries = []
         for lesson in lessons:
             reading, inputs = network.read([lesson.source.tokens]), lesson.source.prefix + lesson.values[:-1]
-            queries += [reading.step(np.array([token]), row, row)[0] for token in inputs][
-                -len(lesson.values) :
-            ]
+            queries += [reading.step(np.array([token]), row, row)[0] for token in inputs][-len(lesson.values) :]
         torch.testing.assert_close(torch.cat(queries), expected[0], atol=2e-3, rtol=1e-3)
 
 
@@ -76,16 +70,12 @@ def test_a_stored_pair_is_recalled_through_its_keys(model, tmp_path):
 
 
 def test_the_logits_processor_equals_our_own_search(model, tmp_path):
-    translate.build(
-        tmp_path / "s", tiny.PAIRS[9:16], model=model.recipe.fingerprint.model, device="cpu", **LANGUAGES
-    )
+    translate.build(tmp_path / "s", tiny.PAIRS[9:16], model=model.recipe.fingerprint.model, device="cpu", **LANGUAGES)
     sources, settings = [tiny.PAIRS[9][0], tiny.PAIRS[15][0]], {"weight": 0.9, "exact": False}
     with translate.Translator.open(tmp_path / "s", device="cpu") as translator:
         with translate.LogitsProcessor(translator, sources, **settings) as processor:
             network = translator.model.checkpoint.model
-            output = network.generate(
-                **processor.inputs, num_beams=3, do_sample=False, logits_processor=[processor]
-            )
+            output = network.generate(**processor.inputs, num_beams=3, do_sample=False, logits_processor=[processor])
         assert processor.decode(output) == translator.translate(sources, beam=3, **settings)
 
 
@@ -110,24 +100,15 @@ def test_the_checkpoints_generation_settings_are_honoured(family, width, checkpo
 @pytest.mark.parametrize("penalty", [-0.5, 0.0, 0.6, 2.0])
 def test_length_penalties_equal_generate(checkpoints, penalty):
     model = load(checkpoints("marian"))
-    expected = [
-        generate(model, source, 5, length_penalty=penalty) for source in model.codec.sources(tiny.UNSEEN)
-    ]
+    expected = [generate(model, source, 5, length_penalty=penalty) for source in model.codec.sources(tiny.UNSEEN)]
     assert search(model, model.network(), tiny.UNSEEN, 5, length_penalty=penalty) == expected
 
 
 def test_forced_positions_are_not_stored(checkpoints):
-    for family, code in [
-        ("mbart50", "de_DE"),
-        ("mbart", "de_DE"),
-        ("nllb", "deu_Latn"),
-        ("m2m100", "__de__"),
-    ]:
+    for family, code in [("mbart50", "de_DE"), ("mbart", "de_DE"), ("nllb", "deu_Latn"), ("m2m100", "__de__")]:
         model = load(checkpoints(family))
         (lesson,) = teaching.lessons(model, tiny.PAIRS[:1])
-        assert (
-            lesson.source.prefix[-1] == model.codec.tokenizer.convert_tokens_to_ids(code) not in lesson.values
-        )
+        assert lesson.source.prefix[-1] == model.codec.tokenizer.convert_tokens_to_ids(code) not in lesson.values
         assert len(lesson.source.prefix) == (1 if family == "mbart" else 2)
 
 
@@ -137,9 +118,7 @@ def test_a_users_text_is_never_a_chat_marker(checkpoints):
     assert tricky.tokens.count(codec.ends[0]) == plain.tokens.count(codec.ends[0]) == 1
 
 
-@pytest.mark.parametrize(
-    ("family", "target"), [("fsmt", "fr"), ("marian", "fr"), ("mbart", "sw"), ("nllb", "tlh")]
-)
+@pytest.mark.parametrize(("family", "target"), [("fsmt", "fr"), ("marian", "fr"), ("mbart", "sw"), ("nllb", "tlh")])
 def test_a_language_that_the_model_lacks_is_refused(checkpoints, family, target):
     with pytest.raises(translate.ModelError, match=target):
         Model.new(Checkpoint.load(checkpoints(family), "cpu"), "en", target)

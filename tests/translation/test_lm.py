@@ -20,17 +20,13 @@ TEXT = lines("memory.en")
 @pytest.fixture(scope="module")
 def lm(checkpoints, tmp_path_factory):
     path = tmp_path_factory.mktemp("lm") / "store"
-    with translate.LanguageModel.build(
-        path, EXAMPLES / "memory.en", model=checkpoints("gpt2"), device="cpu"
-    ) as built:
+    with translate.LanguageModel.build(path, EXAMPLES / "memory.en", model=checkpoints("gpt2"), device="cpu") as built:
         yield built
 
 
 def test_base_perplexity_is_the_models_own_loss(lm, checkpoints):
     checkpoint = Checkpoint.load(checkpoints("gpt2"), "cpu")
-    tokens = torch.tensor(
-        [checkpoint.tokenizer(checkpoint.tokenizer.bos_token + " ".join(UNSEEN[:4])).input_ids]
-    )
+    tokens = torch.tensor([checkpoint.tokenizer(checkpoint.tokenizer.bos_token + " ".join(UNSEEN[:4])).input_ids])
     report = lm.perplexity(UNSEEN[:4], weight=0)
     assert (
         report["base"]
@@ -56,9 +52,7 @@ def test_a_subset_of_every_line_equals_full_search(lm):
 
 def test_subset_retrieval_sees_nothing_of_the_line_that_it_serves(lm, monkeypatch):
     asked, retrieve = [], Memory.retrieve
-    monkeypatch.setattr(
-        Memory, "retrieve", lambda self, *query: asked.append(query) or retrieve(self, *query)
-    )
+    monkeypatch.setattr(Memory, "retrieve", lambda self, *query: asked.append(query) or retrieve(self, *query))
     for last in UNSEEN[2:4]:
         lm.perplexity([*UNSEEN[:2], last], retrieval="hybrid", n=4)
     assert asked[0][0] == asked[1][0] == ["", UNSEEN[0], " ".join(UNSEEN[:2])]
@@ -68,9 +62,7 @@ def test_subset_retrieval_sees_nothing_of_the_line_that_it_serves(lm, monkeypatc
 def test_windows_cover_every_token_once(checkpoints):
     reader = Reader(Checkpoint.load(checkpoints("gpt2"), "cpu"))
     windows = list(reader.windows([" ".join(TEXT), *TEXT, "", "", "Next."]))
-    assert [token for window in windows[:-1] for token in window.tokens] == reader.tokenize(
-        " ".join(TEXT * 2)
-    )
+    assert [token for window in windows[:-1] for token in window.tokens] == reader.tokenize(" ".join(TEXT * 2))
     assert max(len(window.context + window.tokens) for window in windows) <= 256
     assert windows[-1].context == [reader.start]
 
@@ -78,17 +70,7 @@ def test_windows_cover_every_token_once(checkpoints):
 def test_commands(knnmt, checkpoints, tmp_path, store):
     path, text = tmp_path / "lm", ("--text", EXAMPLES / "unseen.en")
     knnmt("lm", "build", path, "--model", checkpoints("t5"), *text, fails="not a causal")
-    knnmt(
-        "lm",
-        "build",
-        path,
-        "--model",
-        checkpoints("llama"),
-        "--text",
-        EXAMPLES / "memory.en",
-        "--quantizer",
-        "PQ12",
-    )
+    knnmt("lm", "build", path, "--model", checkpoints("llama"), "--text", EXAMPLES / "memory.en", "--quantizer", "PQ12")
     knnmt("lm", "tune", path, *text, "--retrieval", "hybrid", "-n", 16)
     report = json.loads(knnmt("lm", "perplexity", path, *text, "--json").stdout)
     assert report["knn"] < report["base"]

@@ -19,9 +19,7 @@ def case(seed):
     scores = Scores.of(logits, 4)
     distances, values = np.sort(rng.random((ROWS, K), np.float32)), rng.integers(0, 6, (ROWS, K))
     distances[0], distances[1, 2:], values[0], values[1, 2:] = np.inf, np.inf, -1, -1
-    return scores, Evidence(
-        distances, values, scores.at(values), scores.top[:, 0].copy(), rng.random(ROWS, np.float32)
-    )
+    return scores, Evidence(distances, values, scores.at(values), scores.top[:, 0].copy(), rng.random(ROWS, np.float32))
 
 
 seeds = given(st.integers(0, 10_000))
@@ -37,9 +35,7 @@ def test_a_fixed_mixer_is_the_papers_formula(seed):
         memory[r, evidence.values[r, i]] += np.exp(-evidence.distances[r, i] / 0.3)
     mass = memory.sum(1, keepdims=True)
     expected = np.where(mass > 0, 0.4 * memory / mass.clip(1e-30) + 0.6 * model, model)
-    np.testing.assert_allclose(
-        Mixer(weight=0.4, temperature=0.3)(evidence).dense(scores).exp(), expected, atol=1e-5
-    )
+    np.testing.assert_allclose(Mixer(weight=0.4, temperature=0.3)(evidence).dense(scores).exp(), expected, atol=1e-5)
 
 
 @quick
@@ -58,9 +54,7 @@ def test_the_mixture_is_a_distribution_whose_best_tokens_are_candidates(weight, 
     torch.testing.assert_close(listed.topk(4).values, dense.topk(4).values)
     asked = np.arange(ROWS) + 1
     model = scores.at(asked[:, None])[:, 0]
-    np.testing.assert_allclose(
-        mixture.log_probability(asked, model), dense[np.arange(ROWS), asked], atol=1e-5
-    )
+    np.testing.assert_allclose(mixture.log_probability(asked, model), dense[np.arange(ROWS), asked], atol=1e-5)
 
 
 def test_calibration_trusts_the_memory_as_far_as_it_is_right():
@@ -71,6 +65,7 @@ def test_calibration_trusts_the_memory_as_far_as_it_is_right():
     weights = []
     for right in (0.1, 0.9):
         trial = Trial(evidence, np.where(rng.random(rows) < right, values[:, 0], 50), flat[:, 0], 1.0)
-        assert trial.loss(mixer := trial.fit()) < trial.loss(Mixer(1.0, Terms()))
+        mixer = trial.fit()
+        assert trial.loss(mixer) < trial.loss(Mixer(1.0, Terms()))
         weights.append(mixer(evidence).weight.mean())
     assert weights[0] < 0.3 and weights[1] > 0.7

@@ -17,16 +17,12 @@ def randn(*shape):
 
 
 @quick
-@given(
-    st.integers(1, 140), st.integers(1, 700), st.integers(1, 300), st.booleans(), st.booleans(), st.booleans()
-)
+@given(st.integers(1, 140), st.integers(1, 700), st.integers(1, 300), st.booleans(), st.booleans(), st.booleans())
 def test_linear(rows, inputs, outputs, relu, extras, int8):
     weight, x = randn(outputs, inputs) / inputs**0.5, randn(rows, inputs) + 0.1
     bias, residual = (randn(outputs), randn(rows, outputs)) if extras else (None, None)
     ours = CpuOperators(8, int8).linear(weight, bias)(x, relu, residual)
-    torch.testing.assert_close(
-        ours, PLAIN.linear(weight, bias)(x, relu, residual), atol=0.06 if int8 else 1e-4, rtol=0
-    )
+    torch.testing.assert_close(ours, PLAIN.linear(weight, bias)(x, relu, residual), atol=0.06 if int8 else 1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("int8", [False, True])

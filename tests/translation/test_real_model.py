@@ -22,18 +22,14 @@ def translator(tmp_path_factory):
 @pytest.mark.parametrize("width", [1, 5])
 def test_weight_zero_equals_generate(translator, width):
     codec = translator.model.codec
-    expected = [
-        codec.decode(generate(translator.model, source, width)) for source in codec.sources(UNSEEN[:5])
-    ]
+    expected = [codec.decode(generate(translator.model, source, width)) for source in codec.sources(UNSEEN[:5])]
     assert translator.translate(UNSEEN[:5], weight=0, beam=width) == expected
 
 
 @pytest.mark.parametrize("fast", [False, True])
 def test_the_memory_improves_unseen_sentences(translator, fast):
     base, adapted = (translator.translate(UNSEEN, fast=fast, weight=weight) for weight in (0, None))
-    assert (
-        score(adapted, lines("unseen.de"), "de")["bleu"] > score(base, lines("unseen.de"), "de")["bleu"] + 25
-    )
+    assert score(adapted, lines("unseen.de"), "de")["bleu"] > score(base, lines("unseen.de"), "de")["bleu"] + 25
 
 
 def test_unrelated_text_is_left_to_the_model(translator):

@@ -14,9 +14,7 @@ from .conftest import LANGUAGES
 from .tiny import PAIRS, UNSEEN
 
 
-@pytest.mark.parametrize(
-    "settings", [{}, {"preset": "paper"}, {"fast": True}, {"retrieval": "full"}, {"beam": 9}]
-)
+@pytest.mark.parametrize("settings", [{}, {"preset": "paper"}, {"fast": True}, {"retrieval": "full"}, {"beam": 9}])
 def test_batched_equals_one_at_a_time(translator, settings):
     alone = [translator.translate([text], **settings)[0] for text in UNSEEN[:5]]
     assert translator.translate(UNSEEN[:5], **settings) == alone
@@ -26,20 +24,13 @@ def test_batched_equals_one_at_a_time(translator, settings):
 def test_every_sentence_as_the_subset_equals_full_search(translator):
     full = translator.translate(UNSEEN, retrieval="full", weight=0.5)
     assert (
-        full
-        == translator.translate(UNSEEN, n=len(PAIRS), weight=0.5)
-        != translator.translate(UNSEEN, n=1, weight=0.5)
+        full == translator.translate(UNSEEN, n=len(PAIRS), weight=0.5) != translator.translate(UNSEEN, n=1, weight=0.5)
     )
 
 
 def test_the_generic_step_gives_the_same_translations(translator, store):
-    with (
-        translate.Translator.open(store, device="cpu", generic=True) as generic,
-        ThreadPoolExecutor(2) as pool,
-    ):
-        outputs = list(
-            pool.map(lambda each: each.translate(UNSEEN[:4], weight=0.5), [generic, translator] * 2)
-        )
+    with translate.Translator.open(store, device="cpu", generic=True) as generic, ThreadPoolExecutor(2) as pool:
+        outputs = list(pool.map(lambda each: each.translate(UNSEEN[:4], weight=0.5), [generic, translator] * 2))
     assert outputs == outputs[:1] * 4
 
 
@@ -75,10 +66,7 @@ def test_blank_lines_placeholders_and_paragraphs(translator):
 
 def test_a_raw_store_refuses_what_it_would_have_to_truncate(tmp_path, checkpoints):
     translate.build(tmp_path / "s", PAIRS[:2], model=checkpoints("t5"), raw=True, **LANGUAGES)
-    with (
-        translate.Translator.open(tmp_path / "s") as raw,
-        pytest.raises(translate.InputError, match="takes 512"),
-    ):
+    with translate.Translator.open(tmp_path / "s") as raw, pytest.raises(translate.InputError, match="takes 512"):
         raw.translate(["hive " * 600])
 
 

@@ -58,15 +58,9 @@ def vocabulary(path, tokens):
 
 def fsmt_tokenizer(folder):
     """Its two vocabularies differ, so that using the wrong one shows."""
-    letters = [char + end for char in sorted(set("".join(TEXT) + "&;@#")) for end in ("", "</w>")] + [
-        "th",
-        "the</w>",
-    ]
+    letters = [char + end for char in sorted(set("".join(TEXT) + "&;@#")) for end in ("", "</w>")] + ["th", "the</w>"]
     (folder / "merges").write_text("t h\nth e</w>\n")
-    source, target = (
-        vocabulary(folder / "en", FAIRSEQ + letters),
-        vocabulary(folder / "de", FAIRSEQ + letters[::-1]),
-    )
+    source, target = (vocabulary(folder / "en", FAIRSEQ + letters), vocabulary(folder / "de", FAIRSEQ + letters[::-1]))
     return hf.FSMTTokenizer(["en", "de"], source, target, str(folder / "merges"))
 
 
@@ -76,9 +70,7 @@ def make_tokenizer(family, folder):
     by_merges = {
         "bart": lambda: hf.BartTokenizer(**bpe([*FAIRSEQ, "<mask>"])),
         "nllb": lambda: hf.NllbTokenizer(**bpe(FAIRSEQ, byte_level=False)),
-        "llama": lambda: hf.LlamaTokenizer(
-            **bpe(["<unk>", "<s>", "</s>"], byte_level=False), add_bos_token=True
-        ),
+        "llama": lambda: hf.LlamaTokenizer(**bpe(["<unk>", "<s>", "</s>"], byte_level=False), add_bos_token=True),
         "gpt2": lambda: hf.GPT2Tokenizer(**bpe(["<|endoftext|>"])),
         **dict.fromkeys(
             ["qwen2", "qwen3"],
@@ -111,14 +103,7 @@ def make_config(family, tokenizer):
     if family == "fsmt":
         ids["eos_token_id"] = tokenizer.sep_token_id
     if family in ("t5", "mt5"):
-        shape = {
-            "d_model": 48,
-            "d_kv": 8,
-            "num_heads": 4,
-            "d_ff": 72,
-            "num_layers": 2,
-            "num_decoder_layers": 2,
-        }
+        shape = {"d_model": 48, "d_kv": 8, "num_heads": 4, "d_ff": 72, "num_layers": 2, "num_decoder_layers": 2}
         return hf.AutoConfig.for_model(family, vocab_size=size, decoder_start_token_id=0, **shape, **ids)
     if family == "gpt2":
         return hf.GPT2Config(vocab_size=size, n_embd=48, n_layer=2, n_head=3, n_positions=256, **ids)
@@ -127,19 +112,8 @@ def make_config(family, tokenizer):
         return hf.AutoConfig.for_model(
             family, vocab_size=size, num_attention_heads=4, num_key_value_heads=2, **shape, **ids
         )
-    shape = {
-        "d_model": 48,
-        "encoder_layers": 1,
-        "decoder_layers": 2,
-        "encoder_ffn_dim": 40,
-        "decoder_ffn_dim": 72,
-    }
-    shape |= {
-        "encoder_attention_heads": 2,
-        "decoder_attention_heads": 3,
-        "max_position_embeddings": 256,
-        **ids,
-    }
+    shape = {"d_model": 48, "encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 40, "decoder_ffn_dim": 72}
+    shape |= {"encoder_attention_heads": 2, "decoder_attention_heads": 3, "max_position_embeddings": 256, **ids}
     start = ids["pad_token_id" if family == "marian" else "eos_token_id"]
     shape |= {"scale_embedding": family != "bart", "decoder_start_token_id": start}
     if family == "fsmt":
@@ -154,9 +128,7 @@ def save(family, folder, seed=0, **generation):
     tokenizer = make_tokenizer(family, folder)
     config = make_config(family, tokenizer)
     torch.manual_seed(seed)
-    model = (hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM).from_config(
-        config
-    )
+    model = (hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM).from_config(config)
     with torch.no_grad():  # The default weights are so small that every input gives the same output.
         for name, weight in model.named_parameters():
             if "embed_positions" not in name:

@@ -36,9 +36,7 @@ def runner(
         try:
             client = stack.enter_context(distributed.Client(address, set_as_default=False, timeout=15))
         except (OSError, ValueError) as error:
-            raise InputError(
-                f"Cannot reach a Dask scheduler at {address}; check the address. {error}"
-            ) from error
+            raise InputError(f"Cannot reach a Dask scheduler at {address}; check the address. {error}") from error
         on_worker = functools.partial(_call, model.recipe, model.checkpoint.fingerprint.model, device)
         yield functools.partial(_spread, client, on_worker)
 
@@ -53,12 +51,7 @@ def local_cluster(workers: int, device: str | None, scratch: Path) -> Any:
     environment = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], threads)
     places = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in visible[:workers]] or [{}] * workers
     shared = {"host": "127.0.0.1", "dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    worker = shared | {
-        "nthreads": 1,
-        "memory_limit": 0,
-        "local_directory": str(scratch),
-        "silence_logs": logging.ERROR,
-    }
+    worker = shared | {"nthreads": 1, "memory_limit": 0, "local_directory": str(scratch), "silence_logs": logging.ERROR}
     specs = {
         n: {"cls": distributed.Nanny, "options": worker | {"env": environment | place}}
         for n, place in enumerate(places)
@@ -78,9 +71,7 @@ def _spread(
         room = max(8, 2 * len(client.nthreads())) - pending.count()
         for arguments in itertools.islice(calls, max(0, room)):
             # Bound in advance, since Dask would search plain arguments for tasks and rebuild named tuples.
-            pending.add(
-                client.submit(functools.partial(on_worker, function, *arguments), pure=False, key=None)
-            )
+            pending.add(client.submit(functools.partial(on_worker, function, *arguments), pure=False, key=None))
         if pending.is_empty():
             return
         try:
@@ -91,9 +82,7 @@ def _spread(
             ) from error
 
 
-def _call(
-    recipe: Recipe, name: str, device: str | None, function: Callable[..., Any], *arguments: Any
-) -> Any:
+def _call(recipe: Recipe, name: str, device: str | None, function: Callable[..., Any], *arguments: Any) -> Any:
     return function(_worker_model(recipe, name, device), *arguments)
 
 

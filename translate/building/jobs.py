@@ -91,12 +91,7 @@ def rebuild(
 
 
 def add(
-    path: str | Path,
-    pairs: Pairs,
-    *,
-    tags: Iterable[str] = (),
-    model: str | Model | None = None,
-    **execution: Any,
+    path: str | Path, pairs: Pairs, *, tags: Iterable[str] = (), model: str | Model | None = None, **execution: Any
 ) -> Outcome:
     """Put pairs into a store in one commit. A pair that is already there keeps its tags and gains these."""
     how = Execution(**execution)
@@ -133,7 +128,6 @@ def _build(path: Path, records: Iterable[Record], model: Model, spec: str | None
         with kvstore.Store.create(draft, dim, quantizer, metadata) as store:
             outcome = _commit(store, job, model)
             how.progress("Indexing", 0, 1)
-            store.attach("sentences")
             store.attach("lexical", field="source")
             how.progress("Indexing", 1, 1)
             calibration.refresh(store, model, how.progress)
@@ -149,9 +143,7 @@ def _encode_sample(job: Job, run: cluster.Runner, progress: Progress) -> shards.
     for part in run(shards.encode_sample, ((chunk,) for chunk in batches.chunks(sample, 128))):
         known |= part
         progress("Sampling keys", len(known), len({record[1:3] for record in sample}))
-    return {
-        (r.source, r.target): known[r.source, r.target] for r in sample
-    }  # In an order that workers cannot change.
+    return {(r.source, r.target): known[r.source, r.target] for r in sample}  # In an order that workers cannot change.
 
 
 def _encode(job: Job, run: cluster.Runner, quantizer: Any, known: shards.Known, progress: Progress) -> None:
@@ -174,8 +166,10 @@ def _commit(store: kvstore.Store, job: Job, model: Model) -> Outcome:
     skipped = [source for shard in job.shards for source in shards.too_long(shard)]
     stored = sum(shard.pairs for shard in job.shards) - len(skipped)
     if skipped:
-        limit = model.codec.source_limit
-        message = f"Left out {len(skipped):,} pair(s) longer than the model takes ({limit} tokens); split them into sentences. The first starts {skipped[0]!r}."
+        message = (
+            f"Left out {len(skipped):,} pair(s) longer than the model takes ({model.codec.source_limit} tokens); "
+            f"split them into sentences. The first starts {skipped[0]!r}."
+        )
         if not stored:
             shutil.rmtree(job.work)
             raise InputError(message)
@@ -190,18 +184,14 @@ def _records(pairs: Pairs, tags: Iterable[str]) -> Iterator[Record]:
     tags = tuple(sorted(set(tag_tuple(tags))))
     for number, pair in enumerate(pairs, 1):
         texts = (pair.source, pair.target) if isinstance(pair, Pair) else pair
-        if (
-            isinstance(texts, str)
-            or len(texts) != 2
-            or not all(isinstance(t, str) and t.strip() for t in texts)
-        ):
+        if isinstance(texts, str) or len(texts) != 2 or not all(isinstance(t, str) and t.strip() for t in texts):
             raise InputError(f"Pair {number} must be a source and a target, neither blank, not {pair!r:.80}.")
         yield Record(pair.id if isinstance(pair, Pair) else pair_id(*texts), *texts, tags)
 
 
 def _keeping_tags(records: Iterable[Record], store: kvstore.Store) -> Iterator[Record]:
     for record in records:
-        if record.id in store and (old := store.get(record.id)).text.get("source") == record.source:
-            if old.text.get("target") == record.target or not record.tags:
-                record = record._replace(tags=tuple(sorted({*old.tags, *record.tags})))
+        old = store.get(record.id) if record.id in store else None
+        if old and (not record.tags or old.text == {"source": record.source, "target": record.target}):
+            record = record._replace(tags=tuple(sorted({*old.tags, *record.tags})))
         yield record

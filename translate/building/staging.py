@@ -92,14 +92,10 @@ def _spool(root: Path, records: Iterable[Record], identity: Any, progress: Progr
     progress("Reading pairs", read, read)
     work = root / f"work-{digest.hexdigest()}"
     for other in set(root.glob("work-*")) - {work}:
-        log.warning(
-            "The input or settings differ from those of the interrupted job, so its work is discarded."
-        )
+        log.warning("The input or settings differ from those of the interrupted job, so its work is discarded.")
         shutil.rmtree(other)
     work.mkdir(exist_ok=True)
-    shards = [
-        Shard(root / "input" / f"{n}.jsonl", work / f"shard-{n:06}", size) for n, size in enumerate(sizes)
-    ]
+    shards = [Shard(root / "input" / f"{n}.jsonl", work / f"shard-{n:06}", size) for n, size in enumerate(sizes)]
     return Job(work, shards, sample.items)
 
 

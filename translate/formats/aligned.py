@@ -8,9 +8,7 @@ from translate.formats.files import FilePath, read_lines
 from translate.formats.records import Pair, Summary, blank_side, pair_id
 
 
-def read_aligned(
-    source_path: FilePath, target_path: FilePath, summary: Summary | None = None
-) -> Iterator[Pair]:
+def read_aligned(source_path: FilePath, target_path: FilePath, summary: Summary | None = None) -> Iterator[Pair]:
     """Yield a pair per line, skipping those with a blank side. Unequal line counts raise at the end."""
     summary = Summary() if summary is None else summary
     sources = targets = 0

@@ -75,10 +75,7 @@ class LanguagePair:
     def direction(self, source: str | None, target: str | None) -> int:
         """1 if a bilingual file runs the way asked for, -1 if the other way, 0 if it has other languages."""
         for sign, (first, second) in ((1, (self.source, self.target)), (-1, (self.target, self.source))):
-            if (
-                distance(source or first, first) is not None
-                and distance(target or second, second) is not None
-            ):
+            if distance(source or first, first) is not None and distance(target or second, second) is not None:
                 self.found = True
                 return sign
         self.seen.update(tag for tag in (source, target) if tag)
@@ -86,9 +83,7 @@ class LanguagePair:
 
     def refusal(self, name: object, hint: str = "") -> InputError:
         have = ", ".join(sorted(tag[:40] for tag in self.seen if tag)) or "not stated"
-        return InputError(
-            f"{name} has no {self.source} to {self.target} text; its languages are {have}.{hint}"
-        )
+        return InputError(f"{name} has no {self.source} to {self.target} text; its languages are {have}.{hint}")
 
 
 @lru_cache(maxsize=1024)

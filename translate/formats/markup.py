@@ -140,12 +140,7 @@ def _protected(mark: Element) -> bool:
 
 def _native(code: Element) -> str:
     """What a code stands for, if the masker would take that as one placeholder."""
-    for text in (
-        None if len(code) else code.text,
-        code.get("equiv-text"),
-        code.get("equiv"),
-        code.get("disp"),
-    ):
+    for text in (None if len(code) else code.text, code.get("equiv-text"), code.get("equiv"), code.get("disp")):
         if text and placeholders(text) == [text]:
             return text
     return ""

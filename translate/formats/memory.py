@@ -30,9 +30,7 @@ _FILLERS = {**dict.fromkeys(_XLIFF, fill_xliff), **dict.fromkeys(_PO, fill_po)}
 _RESERVED = str.maketrans({"%": "%25", "~": "%7E", "[": "%5B"})
 
 
-def read_memory(
-    path: FilePath, source_lang: str, target_lang: str, summary: Summary | None = None
-) -> Iterator[Pair]:
+def read_memory(path: FilePath, source_lang: str, target_lang: str, summary: Summary | None = None) -> Iterator[Pair]:
     """Stream the pairs of a translation memory, in the format that its suffix names.
 
     `InputError` may come after some pairs, so commit nothing before the iterator ends.

@@ -94,18 +94,14 @@ def _units(entries: Iterable[Entry], languages: LanguagePair, path: FilePath) ->
             yield Unit(key, list(zip(*sides, strict=False)), "fuzzy" if fuzzy else None)
 
 
-def fill_po(
-    path: FilePath, languages: LanguagePair, translate: Callable[[list[str]], list[str]]
-) -> tuple[bytes, int]:
+def fill_po(path: FilePath, languages: LanguagePair, translate: Callable[[list[str]], list[str]]) -> tuple[bytes, int]:
     with opened(path) as file:
         lines = dict(raw_lines(file, path))
     parser = Parser(path)
     entries = [entry for entry in parser.entries(lines.items()) if not entry.obsolete]
     header = _Header(next((entry.forms[0] for entry in entries if entry.is_header), ""))
     if header.direction(languages, path) < 0:
-        raise InputError(
-            f"{path} translates into {header.target or languages.source}, not {languages.target}."
-        )
+        raise InputError(f"{path} translates into {header.target or languages.source}, not {languages.target}.")
     todo = [entry for entry in entries if entry.strings["msgid"].strip() and not any(entry.forms)]
     sources = [header.sources(entry, header.forms or len(entry.forms)) for entry in todo]
     texts = list(dict.fromkeys(text for forms in sources for text in forms))

@@ -60,9 +60,7 @@ class Parser:
             try:
                 b" ".decode(self.encoding)
             except (LookupError, ValueError):
-                raise InputError(
-                    f"{self.name}: the header's charset {self.encoding} is not usable."
-                ) from None
+                raise InputError(f"{self.name}: the header's charset {self.encoding} is not usable.") from None
 
     def _entry(self, block: list[tuple[int, bytes]]) -> Entry:
         entry, chunks, keyword = Entry(), dict[str, list[str]](), None

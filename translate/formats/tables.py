@@ -38,15 +38,10 @@ def _find_fields(names: tuple[str, ...], source_lang: str, target_lang: str) -> 
     role = {r: next((i for i, n in enumerate(names) if re.fullmatch(p, n)), None) for r, p in _ROLES.items()}
     source, target = LanguagePair(source_lang, target_lang).pick(names)
     if source is None or target is None:
-        source, target = (
-            role["source"] if source is None else source,
-            role["target"] if target is None else target,
-        )
+        source, target = (role["source"] if source is None else source, role["target"] if target is None else target)
     if source is None or target is None:
         return None
-    return _Fields(
-        source, target, None if role["id"] in (source, target) else role["id"]
-    )  # id is Indonesian.
+    return _Fields(source, target, None if role["id"] in (source, target) else role["id"])  # id is Indonesian.
 
 
 class _Dialect(NamedTuple):
@@ -81,9 +76,7 @@ def _rows(lines: Iterable[str], dialect: _Dialect, path: FilePath) -> Iterator[_
                 yield number, cells
             number = reader.line_num + 1
     except csv.Error as error:
-        raise InputError(
-            f"{path}, line {number}: cannot read the row ({error}); check its quotes."
-        ) from error
+        raise InputError(f"{path}, line {number}: cannot read the row ({error}); check its quotes.") from error
 
 
 def _unquote(cell: str) -> str:
@@ -138,9 +131,7 @@ def read_table(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
         if not layout.header_line and position == 0 and _is_header(cells):
             raise _wrong_fields(cells, languages, path)
         if not layout.fits(cells):
-            remedy = (
-                "check its separators and quotes" if layout.header_line else f"add a header and {_NAMING}"
-            )
+            remedy = "check its separators and quotes" if layout.header_line else f"add a header and {_NAMING}"
             raise InputError(
                 f"{path}, line {number}: expected {layout.width} columns separated by "
                 f"{layout.dialect.separator!r} but found {len(cells)}; {remedy}."
@@ -180,9 +171,7 @@ def read_json_lines(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
             if not isinstance(values[field], str | None):
                 raise InputError(f"{path}, line {number}: {names[field]!r} must be a string.")
         key = None if fields.id is None else values[fields.id]
-        yield Unit(
-            None if key is None else str(key), [(values[fields.source] or "", values[fields.target] or "")]
-        )
+        yield Unit(None if key is None else str(key), [(values[fields.source] or "", values[fields.target] or "")])
     if unmatched is not None and not matched:
         raise _wrong_fields(unmatched, languages, path)
 

@@ -9,15 +9,7 @@ from translate.formats import markup
 from translate.formats.files import FilePath, opened
 from translate.formats.languages import LanguagePair
 from translate.formats.markup import Codes, Element, Part, local_name
-from translate.formats.xliff import (
-    REVIEW_1,
-    REVIEW_2,
-    Segment,
-    declared_languages,
-    is_empty,
-    is_source_copy,
-    segments,
-)
+from translate.formats.xliff import REVIEW_1, REVIEW_2, Segment, declared_languages, is_empty, is_source_copy, segments
 from translate.formats.xmledit import Document, with_attributes
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
@@ -35,9 +27,7 @@ def fill_xliff(
     outputs = dict(zip(sources, translate([Codes().text(source) for source in sources]), strict=True))
     for holder, todo in work.items():
         version_2 = local_name(holder) == "segment"
-        contents = {
-            s: _to_markup(outputs[s.source], Codes().parts(s.source), document, version_2) for s in todo
-        }
+        contents = {s: _to_markup(outputs[s.source], Codes().parts(s.source), document, version_2) for s in todo}
         _write_target(document, holder, contents, {} if version_2 else REVIEW_1)
         if version_2:
             document.set_attributes(holder, REVIEW_2)
@@ -68,14 +58,11 @@ def _untranslated(holder: Element) -> list[Segment]:
     return [
         segment
         for segment in segments(holder)
-        if Codes().text(segment.source).strip()
-        and (is_empty(segment.target) or is_source_copy(holder, segment))
+        if Codes().text(segment.source).strip() and (is_empty(segment.target) or is_source_copy(holder, segment))
     ]
 
 
-def _write_target(
-    document: Document, holder: Element, contents: dict[Segment, str], mark: dict[str, str]
-) -> None:
+def _write_target(document: Document, holder: Element, contents: dict[Segment, str], mark: dict[str, str]) -> None:
     source, target = holder.find("{*}source"), holder.find("{*}target")
     segmented = holder.find("{*}seg-source")
     if (whole := contents.get(Segment(source, target))) is not None:
@@ -83,9 +70,7 @@ def _write_target(
     elif is_empty(target):  # Mirror the segmented source, with what lies between its segments.
         content = _replace_marks(document, segmented, {s.source: text for s, text in contents.items()})
     else:
-        content = _replace_marks(
-            document, target, {s.target: t for s, t in contents.items() if s.target is not None}
-        )
+        content = _replace_marks(document, target, {s.target: t for s, t in contents.items() if s.target is not None})
         absent = [(document.tags(s.source), text) for s, text in contents.items() if s.target is None]
         content += "".join(f" {start}{text}{end}" for (start, end), text in absent)
     if target is None:
@@ -126,9 +111,7 @@ def _with_codes(output: str, parts: list[Part]) -> list[Part]:
     codes = [part for part in parts if part.element is not None]
     if not codes:
         return [Part(output)]
-    names = re.compile(
-        f"({'|'.join(map(re.escape, sorted({c.text for c in codes}, key=len, reverse=True)))})"
-    )
+    names = re.compile(f"({'|'.join(map(re.escape, sorted({c.text for c in codes}, key=len, reverse=True)))})")
     # The source may also hold a code's name as plain text; each occurrence returns as what it was.
     waiting: dict[str, deque[Part]] = defaultdict(deque)
     for part in parts:

@@ -51,14 +51,8 @@ class Checkpoint:
         name = str(Path(name).resolve()) if Path(name).exists() else str(name)
         config = pretrained(transformers.AutoConfig.from_pretrained, name)
         _key_pattern(config, name)
-        kind = (
-            transformers.AutoModelForSeq2SeqLM
-            if config.is_encoder_decoder
-            else transformers.AutoModelForCausalLM
-        )
-        model = (
-            pretrained(kind.from_pretrained, name, config=config, dtype="auto").eval().requires_grad_(False)
-        )
+        kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
+        model = pretrained(kind.from_pretrained, name, config=config, dtype="auto").eval().requires_grad_(False)
         tokenizer = pretrained(transformers.AutoTokenizer.from_pretrained, name)
         marks = fingerprint(model, tokenizer, name)
         return cls(model.to(target, _precision(config.model_type, target)), tokenizer, marks)
@@ -92,9 +86,7 @@ def fingerprint(model: Any, tokenizer: Any, name: str) -> Fingerprint:
     }
     prefix, suffix = _key_pattern(model.config, name).split("{}")
     key_layer = f"{prefix}{len(model.get_submodule(prefix.rstrip('.'))) - 1}{suffix}"
-    return Fingerprint(
-        name, _digest(sorted(digests)), _digest(sorted(tokenizer.get_vocab().items())), key_layer
-    )
+    return Fingerprint(name, _digest(sorted(digests)), _digest(sorted(tokenizer.get_vocab().items())), key_layer)
 
 
 def choose_device(name: str | torch.device | None) -> torch.device:
@@ -104,9 +96,7 @@ def choose_device(name: str | torch.device | None) -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(
-            f"The device {name!r} is not available here; leave it out, or choose cpu."
-        ) from error
+        raise InputError(f"The device {name!r} is not available here; leave it out, or choose cpu.") from error
 
 
 def _precision(family: str, device: torch.device) -> torch.dtype:
@@ -120,9 +110,7 @@ def _precision(family: str, device: torch.device) -> torch.dtype:
 
 def _key_pattern(config: Any, name: str) -> str:
     if config.model_type not in _KEY_LAYERS:
-        raise ModelError(
-            f"{name} is a {config.model_type} model; the supported types are {', '.join(_KEY_LAYERS)}."
-        )
+        raise ModelError(f"{name} is a {config.model_type} model; the supported types are {', '.join(_KEY_LAYERS)}.")
     return _KEY_LAYERS[config.model_type]
 
 

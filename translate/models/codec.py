@@ -25,12 +25,8 @@ class Codec:
         model, self.tokenizer = checkpoint.model, checkpoint.tokenizer
         self._before, _, self._after = prompt.partition(languages.SLOT)
         self._seq2seq = model.config.is_encoder_decoder
-        self._target_tokenizer = (
-            _reversed(self.tokenizer) if model.config.model_type == "fsmt" else self.tokenizer
-        )
-        self._special = {
-            token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special
-        }
+        self._target_tokenizer = _reversed(self.tokenizer) if model.config.model_type == "fsmt" else self.tokenizer
+        self._special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
         language = languages.select(checkpoint, source_lang, target_lang)
         settings = model.generation_config
         ends = settings.eos_token_id if settings.eos_token_id is not None else self.tokenizer.eos_token_id
@@ -48,9 +44,7 @@ class Codec:
             self.target_limit = min(checkpoint.context - self.source_limit, 2 * self.source_limit + 10)
             self._end_at_line_break(prompt)
         if not self.ends:
-            raise ModelError(
-                f"{checkpoint.fingerprint.model} has no end token; set eos_token_id in its configuration."
-            )
+            raise ModelError(f"{checkpoint.fingerprint.model} has no end token; set eos_token_id in its configuration.")
 
     def _decoder_prefix(self, model: Any, language: int | None) -> Tokens:
         settings = model.generation_config
@@ -58,9 +52,7 @@ class Codec:
         start = next(token for token in starts if token is not None)
         if language is not None:
             # mBART-25 and legacy NLLB put the language last in their labels, which the shift moves to the front.
-            return (
-                [language] if self.tokenizer(text_target="").input_ids[-1] == language else [start, language]
-            )
+            return [language] if self.tokenizer(text_target="").input_ids[-1] == language else [start, language]
         if settings.forced_bos_token_id is not None:
             return [start, settings.forced_bos_token_id]
         self._lead = self._target_tokenizer(text_target="").input_ids[:-1]  # BART's <s>.
@@ -79,9 +71,7 @@ class Codec:
         if not texts:
             return []
         if self._seq2seq:
-            rows = self.tokenizer(
-                [self._before + text + self._after for text in texts], verbose=False
-            ).input_ids
+            rows = self.tokenizer([self._before + text + self._after for text in texts], verbose=False).input_ids
             return [Source(row, self._prefix, self._limit(row)) for row in rows]
         return [Source(row[:-1], row[-1:], self._limit(row)) for row in map(self._prompted, texts)]
 
@@ -117,11 +107,7 @@ class Codec:
 
     def _prompted(self, text: str) -> Tokens:
         if any(token in text for token in self._special):  # A user's text never acts as a chat marker.
-            tokens = (
-                self._plain(self._before)
-                + self._plain(text, split_special_tokens=True)
-                + self._plain(self._after)
-            )
+            tokens = self._plain(self._before) + self._plain(text, split_special_tokens=True) + self._plain(self._after)
         else:
             tokens = self._plain(self._before + text + self._after)
         start = self.tokenizer("").input_ids[:1]  # Llama's BOS, unless the template has one.

@@ -26,9 +26,7 @@ def prompt_for(checkpoint: Checkpoint, source_lang: str, target_lang: str, given
     if config.model_type in ("t5", "mt5") and pairs:
         if (pair := f"{source.language}_to_{target.language}") not in pairs:
             known = ", ".join(pairs).replace("_", " ")
-            raise ModelError(
-                f"{name} translates {known}, not {source_lang} to {target_lang}. Choose another model."
-            )
+            raise ModelError(f"{name} translates {known}, not {source_lang} to {target_lang}. Choose another model.")
         return tasks[f"translation_{pair}"]["prefix"] + SLOT
     if config.model_type == "fsmt":
         _require_pair(name, (tokenizer.src_lang, tokenizer.tgt_lang), (source_lang, target_lang))
@@ -92,6 +90,4 @@ def _instruction(tokenizer: Any, *pair: langcodes.Language) -> str:
         return f"{source}: {SLOT}\n{target}:"
     request = f"Translate this {source} text into {target}. Reply with the translation only.\n\n{SLOT}"
     messages = [{"role": "user", "content": request}]
-    return tokenizer.apply_chat_template(
-        messages, add_generation_prompt=True, tokenize=False, enable_thinking=False
-    )
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, enable_thinking=False)

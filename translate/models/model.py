@@ -50,9 +50,7 @@ class Model:
         self.checkpoint, self.recipe, self.device = checkpoint, recipe, checkpoint.model.device
         self.codec = Codec(checkpoint, recipe.source_lang, recipe.target_lang, recipe.prompt)
         config = checkpoint.model.config
-        self.rules = Rules(
-            checkpoint.model.generation_config, self.codec.ends, config.is_encoder_decoder, self.device
-        )
+        self.rules = Rules(checkpoint.model.generation_config, self.codec.ends, config.is_encoder_decoder, self.device)
         self.masker = None if recipe.raw else Masker(self.codec.writable)
         self._tuned = not generic and config.model_type in weights.TUNED
         self._networks: dict[bool, Network] = {}
@@ -71,9 +69,7 @@ class Model:
         return cls(checkpoint, Recipe(checkpoint.fingerprint, source_lang, target_lang, prompt, raw, encoder))
 
     @classmethod
-    def load(
-        cls, recipe: Recipe, name: str | None = None, device: str | None = None, generic: bool = False
-    ) -> Self:
+    def load(cls, recipe: Recipe, name: str | None = None, device: str | None = None, generic: bool = False) -> Self:
         """Load the recipe's model, or the same model from `name`."""
         return cls(Checkpoint.load(name or recipe.fingerprint.model, device), recipe, generic)
 

@@ -27,20 +27,14 @@ class Scores:
         """`removed` is the log-mass of entries that are gone from `logits` and still count towards the norm."""
         norms, top, tokens = summarize(logits, count)
         if np.isnan(norms).any():
-            raise ModelError(
-                "The model produced NaN. Its weights are damaged, or overflow on this device; try cpu."
-            )
+            raise ModelError("The model produced NaN. Its weights are damaged, or overflow on this device; try cpu.")
         norms = np.logaddexp(norms, removed) if normalize else np.zeros_like(norms)
         return cls(logits, norms, top - norms[:, None], tokens)
 
     def at(self, tokens: np.ndarray) -> np.ndarray:
         """(R, k) tokens -> their log-probabilities. Token -1 reads an arbitrary one."""
         rows = np.arange(len(tokens))[:, None]
-        picked = (
-            self.logits.numpy()[rows, tokens]
-            if self.logits.is_cpu
-            else self.logits[rows, tokens].cpu().numpy()
-        )
+        picked = self.logits.numpy()[rows, tokens] if self.logits.is_cpu else self.logits[rows, tokens].cpu().numpy()
         return picked - self.norms[:, None]
 
 
@@ -61,17 +55,13 @@ class Rules:
         if s.sequence_bias:
             made.append(lib.SequenceBiasLogitsProcessor(s.sequence_bias))
         if s.encoder_repetition_penalty not in (None, 1):
-            made.append(
-                lib.EncoderRepetitionPenaltyLogitsProcessor(s.encoder_repetition_penalty, self._ids(source))
-            )
+            made.append(lib.EncoderRepetitionPenaltyLogitsProcessor(s.encoder_repetition_penalty, self._ids(source)))
         if s.repetition_penalty not in (None, 1):
             made.append(lib.RepetitionPenaltyLogitsProcessor(s.repetition_penalty))
         if s.no_repeat_ngram_size:
             made.append(lib.NoRepeatNGramLogitsProcessor(s.no_repeat_ngram_size))
         if s.encoder_no_repeat_ngram_size:
-            made.append(
-                lib.EncoderNoRepeatNGramLogitsProcessor(s.encoder_no_repeat_ngram_size, self._ids(source))
-            )
+            made.append(lib.EncoderNoRepeatNGramLogitsProcessor(s.encoder_no_repeat_ngram_size, self._ids(source)))
         if self._phrases:
             made.append(lib.NoBadWordsLogitsProcessor(self._phrases))
         start = len(self.context(source))
@@ -79,15 +69,11 @@ class Rules:
             made.append(lib.MinLengthLogitsProcessor(shortest, self.ends.tolist(), device=self._device))
         if s.exponential_decay_length_penalty:
             made.append(
-                lib.ExponentialDecayLengthPenalty(
-                    s.exponential_decay_length_penalty, self.ends.tolist(), start
-                )
+                lib.ExponentialDecayLengthPenalty(s.exponential_decay_length_penalty, self.ends.tolist(), start)
             )
         if s.begin_suppress_tokens:
             first = start + len(source.prefix) - 1
-            made.append(
-                lib.SuppressTokensAtBeginLogitsProcessor(s.begin_suppress_tokens, first, device=self._device)
-            )
+            made.append(lib.SuppressTokensAtBeginLogitsProcessor(s.begin_suppress_tokens, first, device=self._device))
         return made
 
     def context(self, source: Source) -> Tokens:
@@ -104,7 +90,7 @@ class Rules:
         for rows, history, processors in beams:
             for processor in processors:
                 logits[rows] = processor(torch.from_numpy(history).to(self._device), logits[rows])
-        removed = -np.inf
+        removed: Any = -np.inf
         if self._banned:
             removed = removed if afresh else logits[:, self._banned].logsumexp(1).cpu().numpy()
             logits[:, self._banned] = -torch.inf

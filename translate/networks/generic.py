@@ -39,9 +39,7 @@ class KeyHook:
 class GenericNetwork:
     def __init__(self, model: Any, key_layer: str) -> None:
         self.model, self._key_layer = model, key_layer
-        self.cache_name = (
-            "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
-        )
+        self.cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
 
     def read(self, sources: Sequence[Tokens]) -> "Seq2SeqReading | PromptReading":
         return (Seq2SeqReading if self.model.config.is_encoder_decoder else PromptReading)(self, sources)
@@ -68,9 +66,7 @@ class Seq2SeqReading:
     def __init__(self, network: GenericNetwork, sources: Sequence[Tokens]) -> None:
         self._network = network
         self._tokens, self._mask = network.pad(sources)
-        self._states = network.model.get_encoder()(input_ids=self._tokens, attention_mask=self._mask.long())[
-            0
-        ]
+        self._states = network.model.get_encoder()(input_ids=self._tokens, attention_mask=self._mask.long())[0]
         self.vectors = _mean(self._states, self._mask)
         self._cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
         self._sentences = np.arange(len(sources))
@@ -82,16 +78,12 @@ class Seq2SeqReading:
         inputs = {"input_ids": self._tokens[rows], "attention_mask": self._mask[rows].long()}
         return inputs | {"encoder_outputs": (self._states[rows],)}
 
-    def force(
-        self, inputs: Sequence[Tokens], logits: bool = False
-    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
         tokens, mask = self._network.pad(inputs)
         keys, scores = self._network.forward(logits, decoder_input_ids=tokens, **self._inputs)
         return keys[mask], scores[mask].float() if logits else None
 
-    def step(
-        self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def step(self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         order = self._network.tensor(parents)
         self._cache.self_attention_cache.reorder_cache(order)
         if not np.array_equal(sentences, self._sentences):  # Beams of one sentence hold equal copies.
@@ -117,16 +109,12 @@ class PromptReading:
         positions = (self._mask.cumsum(1) - 1).clamp(min=0)[:, -tokens.shape[1] :]
         return {"input_ids": tokens, "attention_mask": self._mask.long(), "position_ids": positions}
 
-    def force(
-        self, inputs: Sequence[Tokens], logits: bool = False
-    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
         tokens, mask = self._network.pad(inputs)
         keys, scores = self._network.forward(logits, self._cache, **self._extend(tokens, mask))
         return keys[mask], scores[mask].float() if logits else None
 
-    def step(
-        self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def step(self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         order, last = self._network.tensor(parents), self._network.tensor(tokens)[:, None]
         self._cache.reorder_cache(order)
         self._mask = self._mask[order]

@@ -37,17 +37,11 @@ class PackedLinear:
         if spare := outputs % PANEL:  # The last panel overlaps the one before, so none is partial.
             weight = torch.cat([weight[:-spare], weight[-PANEL:]])
         panels = weight.reshape(-1, PANEL, inputs // (1 + int8), 1 + int8).transpose(1, 2)
-        self._panels = (
-            torch.empty(panels.shape, dtype=weight.dtype).copy_(panels).numpy()
-        )  # (P, K, PANEL, 1 or 2)
+        self._panels = torch.empty(panels.shape, dtype=weight.dtype).copy_(panels).numpy()  # (P, K, PANEL, 1 or 2)
         self._int8 = int8
 
     def __call__(
-        self,
-        x: torch.Tensor,
-        relu: bool = False,
-        residual: torch.Tensor | None = None,
-        out: torch.Tensor | None = None,
+        self, x: torch.Tensor, relu: bool = False, residual: torch.Tensor | None = None, out: torch.Tensor | None = None
     ) -> torch.Tensor:
         rows, row_scales = _quantize(x.numpy()) if self._int8 else (x.numpy(), self._scales)
         result = np.empty((len(rows), len(self._bias)), np.float32) if out is None else out.numpy()
@@ -102,9 +96,7 @@ class _Tile:
         with cgutils.for_range_slice(b, _I64(0), inputs, _I64(pair)) as (k, _):
             line = b.add(b.mul(self.panel, inputs), k)
             self.prefetch(self.at("panels", _I8, line, stride, _I64(512 * pair)))
-            weights = [
-                self.load("panels", stored, line, stride, _I64(half * _LANES * pair)) for half in range(2)
-            ]
+            weights = [self.load("panels", stored, line, stride, _I64(half * _LANES * pair)) for half in range(2)]
             for row, halves in zip(rows, sums, strict=True):
                 x = simd.broadcast(b, self.load("x", kind.element, row, inputs, k), _LANES)
                 for weight, total in zip(weights, halves, strict=True):
@@ -132,9 +124,7 @@ class _Tile:
         b, zero, outputs = self.b, _I64(0), self.shape("out")[1]
         if self.int8:
             scale = simd.broadcast(b, self.load("row_scales", ir.FloatType(), zero, zero, row), _LANES)
-            total = b.fmul(
-                b.sitofp(total, _FLOATS), b.fmul(scale, self.load("scales", _FLOATS, zero, zero, column))
-            )
+            total = b.fmul(b.sitofp(total, _FLOATS), b.fmul(scale, self.load("scales", _FLOATS, zero, zero, column)))
         stride = b.select(b.icmp_signed(">", self.shape("added")[0], _I64(1)), outputs, zero)
         total = b.fadd(total, self.load("bias", _FLOATS, zero, zero, column))
         total = b.fadd(total, self.load("added", _FLOATS, row, stride, column))

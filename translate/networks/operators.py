@@ -17,9 +17,9 @@ _NOTHING = np.zeros((0, 0), np.float32)
 
 
 class Sight(NamedTuple):
-    """What each row attends to: the memory rows `index[groups[r], :counts[r]]`."""
+    """What each row attends to: the memory rows `table[groups[r], :counts[r]]`."""
 
-    index: np.ndarray  # (G, T)
+    table: np.ndarray  # (G, T)
     groups: np.ndarray  # (R,) ascending
     counts: np.ndarray  # (R,)
     positions: np.ndarray  # (R,) the row's own place, for relative position bias
@@ -37,10 +37,7 @@ class TorchOperators:
 
     def linear(self, weight: torch.Tensor, bias: torch.Tensor | None) -> Operator:
         def apply(
-            x: torch.Tensor,
-            relu: bool = False,
-            residual: torch.Tensor | None = None,
-            out: torch.Tensor | None = None,
+            x: torch.Tensor, relu: bool = False, residual: torch.Tensor | None = None, out: torch.Tensor | None = None
         ) -> torch.Tensor:
             y = torch.mm(x, weight.T, out=out) if bias is None else torch.addmm(bias, x, weight.T, out=out)
             y = y if residual is None else y.add_(residual)
@@ -57,10 +54,10 @@ class TorchOperators:
     def attention(self, sight: Sight, heads: int, bias: torch.Tensor | None) -> Operator:
         """Return `f(queries (R, I), memory (rows, 2 I))`, for all layers. `bias` is (offsets, heads), centred."""
         slots = np.arange(len(sight.groups)) - np.searchsorted(sight.groups, sight.groups)
-        rows = np.zeros((len(sight.index), slots.max() + 1), np.int64)  # (G, Q); padding repeats row 0.
+        rows = np.zeros((len(sight.table), slots.max() + 1), np.int64)  # (G, Q); padding repeats row 0.
         rows[sight.groups, slots] = np.arange(len(slots))
         back = self.tensor(sight.groups * rows.shape[1] + slots)
-        index, padded, counts = map(self.tensor, (sight.index, rows, sight.counts[rows]))
+        index, padded, counts = map(self.tensor, (sight.table, rows, sight.counts[rows]))
         keys = torch.arange(index.shape[1], device=self.device)
         mask = keys < counts[:, None, :, None]  # (G, 1, Q, T)
         if bias is not None:
@@ -103,9 +100,7 @@ class CpuOperators(TorchOperators):
         def apply(queries: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
             rows = queries.numpy()
             out = np.empty_like(rows)
-            parallel.run(
-                kernels.attend, kernels.attend_parallel, len(out), heads, rows, memory.numpy(), *fixed, out
-            )
+            parallel.run(kernels.attend, kernels.attend_parallel, len(out), heads, rows, memory.numpy(), *fixed, out)
             return torch.from_numpy(out)
 
         return apply

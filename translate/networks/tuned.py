@@ -21,9 +21,7 @@ Recall = Callable[[int, torch.Tensor], torch.Tensor]
 
 
 class TunedNetwork:
-    def __init__(
-        self, model: Any, longest: int, int8: bool = False, ops: TorchOperators | None = None
-    ) -> None:
+    def __init__(self, model: Any, longest: int, int8: bool = False, ops: TorchOperators | None = None) -> None:
         if ops is None and model.device.type == "cpu":
             ops = CpuOperators(weights.head_size(model.config), int8)
         self.ops = ops or TorchOperators(model.device, model.dtype)
@@ -39,26 +37,20 @@ class TunedReading:
         tokens, self._source = _pack(sources)
         self._lengths = np.array([len(source) for source in sources])
         self.states = self._run(network.encoder, tokens, self._source)[1]  # (source tokens, D)
-        self.vectors = torch.stack(
-            [part.mean(0) for part in self.states.float().split(self._lengths.tolist())]
-        )
+        self.vectors = torch.stack([part.mean(0) for part in self.states.float().split(self._lengths.tolist())])
         self._memory = [layer.cross.memory(self.states) for layer in self._decoder.layers if layer.cross]
         self._past = np.zeros((len(sources), 0), np.int64)  # (R, steps) cache rows of each beam
         self._cache: list[torch.Tensor] = []  # Per layer, (capacity, 2 I)
         self._used = 0
         self._logits = self._ops.empty(0, 0)
 
-    def force(
-        self, inputs: Sequence[Tokens], logits: bool = False
-    ) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
         tokens, sight = _pack(inputs)
         causal = sight._replace(counts=sight.positions + 1)
         keys, states = self._run(self._decoder, tokens, causal, sight.groups, keys_only=not logits)
         return keys, self._head(states).float() if logits else None
 
-    def step(
-        self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def step(self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         rows, steps = np.arange(len(tokens)), self._past.shape[1]
         fresh = self._reserve(len(rows))
         self._past = np.concatenate([self._past[parents], (fresh.start + rows)[:, None]], axis=1)
@@ -98,7 +90,7 @@ class TunedReading:
         x = self._embed(stack, tokens, sight.positions)
         own = self._ops.attention(sight, stack.heads, stack.bias)
         if sentences is not None:
-            source = Sight(self._source.index, sentences, self._lengths[sentences], sight.positions)
+            source = Sight(self._source.table, sentences, self._lengths[sentences], sight.positions)
             cross = self._ops.attention(source, stack.heads, None)
         pre = stack.pre_norm
         for number, layer in enumerate(stack.layers):

@@ -55,9 +55,7 @@ class Stack:
 def head_size(config: Any) -> int:
     if config.model_type in T5_STYLE:
         return config.d_kv
-    return min(
-        config.d_model // heads for heads in (config.encoder_attention_heads, config.decoder_attention_heads)
-    )
+    return min(config.d_model // heads for heads in (config.encoder_attention_heads, config.decoder_attention_heads))
 
 
 def read(model: Any, ops: TorchOperators, longest: int) -> tuple[Stack, Stack, Operator]:
@@ -70,11 +68,7 @@ def read(model: Any, ops: TorchOperators, longest: int) -> tuple[Stack, Stack, O
     encoder, decoder = model.model.encoder, model.model.decoder
     head = decoder.output_projection if config.model_type == "fsmt" else model.lm_head
     bias = model.final_logits_bias[0].to(ops.dtype) if hasattr(model, "final_logits_bias") else None
-    return (
-        _bart_stack(encoder, config, ops),
-        _bart_stack(decoder, config, ops),
-        ops.linear(head.weight.data, bias),
-    )
+    return (_bart_stack(encoder, config, ops), _bart_stack(decoder, config, ops), ops.linear(head.weight.data, bias))
 
 
 def _linear(ops: TorchOperators, *modules: Any, scale: float = 1.0) -> Operator:
@@ -98,9 +92,7 @@ def _activation(module: Any) -> Operator | None:
 
 def _t5_stack(stack: Any, ops: TorchOperators, longest: int) -> Stack:
     def attention(norm: Any, part: Any) -> Attention:
-        return Attention(
-            _norm(ops, norm), _linear(ops, part.q), _linear(ops, part.k, part.v), _linear(ops, part.o)
-        )
+        return Attention(_norm(ops, norm), _linear(ops, part.q), _linear(ops, part.k, part.v), _linear(ops, part.o))
 
     def layer(own: Any, *rest: Any) -> Layer:
         dense = rest[-1].DenseReluDense
@@ -121,23 +113,14 @@ def _t5_stack(stack: Any, ops: TorchOperators, longest: int) -> Stack:
     layers = [layer(*block.layer) for block in stack.block]
     last_norm = _norm(ops, stack.final_layer_norm)
     return Stack(
-        stack.embed_tokens.weight.data,
-        1.0,
-        layers,
-        first.n_heads,
-        first.inner_dim,
-        True,
-        last_norm,
-        bias=bias,
+        stack.embed_tokens.weight.data, 1.0, layers, first.n_heads, first.inner_dim, True, last_norm, bias=bias
     )
 
 
 def _bart_stack(stack: Any, config: Any, ops: TorchOperators) -> Stack:
     def attention(norm: Any, part: Any) -> Attention:
         query = _linear(ops, part.q_proj, scale=part.scaling)
-        return Attention(
-            _norm(ops, norm), query, _linear(ops, part.k_proj, part.v_proj), _linear(ops, part.out_proj)
-        )
+        return Attention(_norm(ops, norm), query, _linear(ops, part.k_proj, part.v_proj), _linear(ops, part.out_proj))
 
     def layer(part: Any) -> Layer:
         crosses = hasattr(part, "encoder_attn")

@@ -42,10 +42,7 @@ class Masker:
         body = source[start:end]
         spans = [(a - start, b - start) for a, b in spans]
         last = len(body.rstrip(" .:!?"))
-        slots = [
-            Slot(body[a:b], body[a - 1 : a], body[b : b + 1], 1 if b >= last else a / len(body))
-            for a, b in spans
-        ]
+        slots = [Slot(body[a:b], body[a - 1 : a], body[b : b + 1], 1 if b >= last else a / len(body)) for a, b in spans]
         text = _substitute(body, {span: index for index, span in enumerate(spans)})
         return Masked(text, source, source[:start], source[end:], slots)
 

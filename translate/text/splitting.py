@@ -121,9 +121,7 @@ class _Cutter:
                 cuts = [
                     cut
                     for found in pattern.finditer(self.text, low, high)
-                    if (cut := found.end()) < end
-                    and not self.inside[cut]
-                    and not unicodedata.combining(self.text[cut])
+                    if (cut := found.end()) < end and not self.inside[cut] and not unicodedata.combining(self.text[cut])
                 ]
                 if cuts:
                     return min(cuts, key=lambda cut: abs(2 * cut - start - end))
