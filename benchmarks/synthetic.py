@@ -11,6 +11,7 @@ import transformers
 import kvstore
 from translate.decoding import Decoding
 from translate.memory import Memory
+from translate.models.alphabet import Alphabet
 from translate.models.codec import Source
 from translate.models.model import Model
 from translate.models.rules import Rules
@@ -46,7 +47,7 @@ class RandomModel(Model):
         self.hf = transformers.AutoModelForSeq2SeqLM.from_config(config(name)).eval().requires_grad_(False)
         self.hf.to(device, torch.float16 if self.device.type == "cuda" else torch.float32)
         self.hf.generation_config.update(suppress_tokens=[_END], forced_eos_token_id=None)
-        self.rules = Rules(self.hf.generation_config, [_END], True, self.device)
+        self.rules = Rules(self.hf.generation_config, [_END], Alphabet(1 << 20, None), True, self.device)
         self._networks = {False: TunedNetwork(self.hf, 2 * LENGTH)}
 
     def vectors(self, reading: Reading, texts: Any) -> np.ndarray:

@@ -38,7 +38,7 @@ def search(
     best: list[Tokens] = [[] for _ in sources]
     count = max(2, 1 + len(rules.ends)) * width  # Enough that `width` go on, even if every beam also ends.
     while len(sentences):
-        queries, logits = reading.step(history[:, -1].copy(), parents, sentences)
+        queries, logits = reading.step(rules.alphabet.fed(history[:, -1]), parents, sentences)
         beams = _beams(rules, sources, processors, sentences, history) if any(processors) else []
         scores = rules.score(logits, count, width == 1, beams)
         tokens, gains = scores.tokens, scores.top

@@ -13,7 +13,7 @@ from .models.codec import Source
 from .models.model import Model
 from .networks.interface import Reading, Tokens
 
-_FAST_MARGIN = 2.0  # Nats. Chosen on dev data: a wider margin gained no BLEU.
+_FAST_MARGIN = 1.0  # Nats. Chosen on dev data: a wider margin gained no BLEU.
 
 
 @dataclass(frozen=True)

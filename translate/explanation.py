@@ -30,7 +30,7 @@ def _sentence(translator: Translator, memory: Memory, piece: Piece, pairs: int) 
     report = {"source": piece.text, "translation": piece.translation, "exact": piece.stored is not None}
     if piece.stored or not piece.source or not piece.tokens:
         return report | {"pairs": [pair(piece.stored.id)] if piece.stored else [], "tokens": []}
-    seen = Observation.of(translator.model, [Lesson(0, piece.text, piece.source, piece.tokens)])
+    seen = Observation.of(translator.model, [Lesson.of(translator.model, 0, piece.text, piece.source, piece.tokens)])
     recall = memory.retrieve(seen.texts, seen.vectors)
     hits, _ = recall.search(seen.queries, seen.sentences)
     mixture = recall.consult(seen.queries, seen.scores, seen.sentences)
@@ -53,6 +53,6 @@ def _token_texts(translator: Translator, piece: Piece) -> list[str]:
     """What each token adds to the text; the token's own name where it adds nothing."""
     codec = translator.model.codec
     prefixes = [codec.decode(piece.tokens[:end]) for end in range(len(piece.tokens) + 1)]
-    names = codec.tokenizer.convert_ids_to_tokens(piece.tokens)
+    names = codec.tokenizer.convert_ids_to_tokens(codec.alphabet.tokens(piece.tokens))
     blank = [name if token in codec.ends else "" for name, token in zip(names, piece.tokens, strict=True)]
     return [after[len(before) :] or name for before, after, name in zip(prefixes, prefixes[1:], blank, strict=False)]

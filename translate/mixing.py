@@ -42,7 +42,9 @@ class Mixture(NamedTuple):
         shift, values, mixed = (
             torch.from_numpy(x).to(scores.logits.device) for x in (self.keep - scores.norms, self.values, self.mixed)
         )
-        return (scores.logits + shift[:, None]).scatter_reduce_(1, values.clamp(min=0), mixed, "amax")
+        return (scores.logits + shift[:, None]).scatter_reduce_(
+            1, values.clamp(0, scores.logits.shape[1] - 1), mixed, "amax"
+        )
 
 
 class Terms(NamedTuple):

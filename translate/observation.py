@@ -34,7 +34,7 @@ class Observation(NamedTuple):
         queries, logits = force(reading, lessons, logits=True)
         sentences = np.repeat(np.arange(len(lessons)), [len(lesson.values) for lesson in lessons])
         targets = np.concatenate([lesson.values for lesson in lessons])
-        return cls(texts, vectors, sentences, targets, queries, Scores.of(logits, 1))
+        return cls(texts, vectors, sentences, targets, queries, Scores.of(logits, 1, model.codec.alphabet.unknown))
 
     @property
     def model(self) -> np.ndarray:

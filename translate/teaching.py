@@ -1,7 +1,7 @@
 """Teacher forcing: pairs of text to keys, values and sentence vectors."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -22,6 +22,11 @@ class Lesson(NamedTuple):
     text: str
     source: Source
     values: Tokens
+    inputs: Tokens  # What the decoder is fed.
+
+    @classmethod
+    def of(cls, model: Model, pair: int, text: str, source: Source, values: Tokens) -> "Lesson":
+        return cls(pair, text, source, values, source.prefix + model.codec.alphabet.tokens(values[:-1]))
 
 
 class Encoding(NamedTuple):
@@ -42,7 +47,7 @@ def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
     seen = [model.masker.mask_pair(source, target) if model.masker else (source, target) for _, source, target in parts]
     tokenized = zip(parts, codec.sources([s for s, _ in seen]), codec.targets([t for _, t in seen]), strict=True)
     return [
-        Lesson(i, text, source, values)
+        Lesson.of(model, i, text, source, values)
         for (i, text, _), source, values in tokenized
         if len(source.tokens) <= codec.source_limit and len(source.prefix) + len(values) - 1 <= codec.target_limit
     ]
@@ -50,7 +55,7 @@ def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
 
 def force(reading: Reading, batch: Sequence[Lesson], logits: bool = False) -> tuple[torch.Tensor, Any]:
     """Return the key of every value, packed, and if asked the model's logits. Forced positions are left out."""
-    keys, scores = reading.force([lesson.source.prefix + lesson.values[:-1] for lesson in batch], logits)
+    keys, scores = reading.force([lesson.inputs for lesson in batch], logits)
     if forced := len(batch[0].source.prefix) - 1:
         rows = np.flatnonzero(np.concatenate([np.arange(-forced, len(lesson.values)) for lesson in batch]) >= 0)
         return keys[rows], None if scores is None else scores[rows]

@@ -49,7 +49,7 @@ def test_teacher_forced_keys_equal_stepwise_queries(model):
         torch.testing.assert_close(teaching.force(network.read(sources), lessons, True), expected, atol=2e-3, rtol=1e-3)
         queries = []
         for lesson in lessons:
-            reading, inputs = network.read([lesson.source.tokens]), lesson.source.prefix + lesson.values[:-1]
+            reading, inputs = network.read([lesson.source.tokens]), lesson.inputs
             queries += [reading.step(np.array([token]), row, row)[0] for token in inputs][-len(lesson.values) :]
         torch.testing.assert_close(torch.cat(queries), expected[0], atol=2e-3, rtol=1e-3)
 
@@ -67,6 +67,13 @@ def test_a_stored_pair_is_recalled_through_its_keys(model, tmp_path):
     translate.build(tmp_path / "s", pairs, model=model.recipe.fingerprint.model, device="cpu", **LANGUAGES)
     with translate.Translator.open(tmp_path / "s", device="cpu") as translator:
         assert translator.translate([s for s, _ in pairs], exact=False) == [t for _, t in pairs]
+
+
+def test_the_memory_writes_characters_that_the_vocabulary_lacks(model, tmp_path):
+    pairs = [(tiny.PAIRS[0][0], "Lege Ørtliche Beuten für Zoë an."), tiny.PAIRS[9]]
+    translate.build(tmp_path / "s", pairs, model=model.recipe.fingerprint.model, device="cpu", **LANGUAGES)
+    with translate.Translator.open(tmp_path / "s", device="cpu") as translator:
+        assert translator.translate([pairs[0][0]], exact=False) == [pairs[0][1]]
 
 
 def test_the_logits_processor_equals_our_own_search(model, tmp_path):

@@ -42,13 +42,17 @@ def unigram(folder):
 def bpe(special, byte_level=True):
     tokenizer, split = tokenizers.Tokenizer(tokenizers.models.BPE()), tokenizers.pre_tokenizers
     tokenizer.pre_tokenizer = split.ByteLevel(add_prefix_space=False) if byte_level else split.Metaspace()
-    alphabet = split.ByteLevel.alphabet() if byte_level else ["\n"]
+    alphabet = split.ByteLevel.alphabet() if byte_level else []
     trainer = tokenizers.trainers.BpeTrainer(
         vocab_size=600, special_tokens=special, initial_alphabet=alphabet, show_progress=False
     )
     tokenizer.train_from_iterator(TEXT, trainer)
     model = json.loads(tokenizer.to_str())["model"]
-    return {"vocab": model["vocab"], "merges": [tuple(merge) for merge in model["merges"]]}
+    fallback = [f"<0x{byte:02X}>" for byte in range(256)] if special[0] == "<unk>" else []  # Llama's.
+    return {
+        "vocab": {token: i for i, token in enumerate([*model["vocab"], *fallback])},
+        "merges": [tuple(merge) for merge in model["merges"]],
+    }
 
 
 def vocabulary(path, tokens):
@@ -94,7 +98,8 @@ def make_tokenizer(family, folder):
     if family in ("t5", "mt5"):
         return hf.T5Tokenizer([(token, 0.0) for token in ("<pad>", "</s>", "<unk>")] + pieces, extra_ids=0)
     kind = hf.MBartTokenizer if family == "mbart" else hf.MBart50Tokenizer
-    return kind(vocab=[(token, 0.0) for token in FAIRSEQ] + pieces)
+    special = FAIRSEQ if family == "mbart" else ["<unk>", "<s>", "</s>"]  # mBART-50 converts SentencePiece's order.
+    return kind(vocab=[(token, 0.0) for token in special] + pieces)
 
 
 def make_config(family, tokenizer):

@@ -1,6 +1,7 @@
 """Text to tokens and back, the way each family expects it."""
 
 import copy
+import functools
 import itertools
 import unicodedata
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 from ..errors import ModelError
 from ..networks.interface import Tokens
 from . import languages
+from .alphabet import Alphabet
 from .checkpoint import Checkpoint
 
 _LONGEST_SOURCE = 1024
@@ -21,7 +23,7 @@ class Source(NamedTuple):
 
 
 class Codec:
-    def __init__(self, checkpoint: Checkpoint, source_lang: str, target_lang: str, prompt: str) -> None:
+    def __init__(self, checkpoint: Checkpoint, source_lang: str, target_lang: str, prompt: str, raw: bool) -> None:
         model, self.tokenizer = checkpoint.model, checkpoint.tokenizer
         self._before, _, self._after = prompt.partition(languages.SLOT)
         self._seq2seq = model.config.is_encoder_decoder
@@ -32,6 +34,11 @@ class Codec:
         ends = settings.eos_token_id if settings.eos_token_id is not None else self.tokenizer.eos_token_id
         self.ends: Tokens = [ends] if isinstance(ends, int) else list(ends or [])
         self._end = self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in self.ends else None
+        # Outside raw mode, decoding must not pull " .txt" onto the word before it.
+        self._decoding = {} if raw else {"clean_up_tokenization_spaces": False}
+        self._lacks = functools.cache(self._is_unknown)
+        size, ends_words = len(model.get_output_embeddings().weight), model.config.model_type == "fsmt"
+        self.alphabet = Alphabet(size, self._target_tokenizer.unk_token_id, ends_words)
         self._lead: Tokens = []
         self._space = ""
         if self._seq2seq:
@@ -79,13 +86,15 @@ class Codec:
         """The values to store: each text's tokens and one end token."""
         if not texts:
             return []
-        spaced = [self._space + text for text in texts]
-        rows = self._target_tokenizer(text_target=spaced, add_special_tokens=False, verbose=False).input_ids
+        rows = self._target_rows([self._space + text for text in texts])
+        rows = [self.alphabet.spell_out(row, text, self._lacks) for row, text in zip(rows, texts, strict=True)]
         return [[*self._lead, *row, self.ends[0] if self._end is None else self._end] for row in rows]
 
-    def decode(self, tokens: Tokens) -> str:
-        body = list(itertools.takewhile(lambda token: token not in self.ends, tokens))
-        return self.tokenizer.decode(body, skip_special_tokens=True).strip()
+    def decode(self, values: Tokens) -> str:
+        body = list(itertools.takewhile(lambda value: value not in self.ends, values))
+        letters = self._target_tokenizer.convert_tokens_to_ids(["e", "t"])
+        text = functools.partial(self.tokenizer.decode, skip_special_tokens=True, **self._decoding)
+        return self.alphabet.write(body, text, letters).strip()
 
     def fits(self, text: str) -> bool:
         return len(self.sources([text])[0].tokens) <= self.source_limit
@@ -97,7 +106,13 @@ class Codec:
             return False
         if unicodedata.category(char)[0] in "LMPZ" or char.isdecimal():
             return True
-        return char in self.decode(self.targets([f"a{char}a"])[0])
+        return char in self.decode(self._target_rows([f"a{char}a"])[0])
+
+    def _target_rows(self, texts: list[str]) -> list[Tokens]:
+        return self._target_tokenizer(text_target=texts, add_special_tokens=False, verbose=False).input_ids
+
+    def _is_unknown(self, char: str) -> bool:
+        return self.alphabet.unknown in self._target_rows([char])[0]
 
     def _limit(self, source: Tokens) -> int:
         return min(2 * len(source) + 10, self.target_limit)

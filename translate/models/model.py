@@ -48,9 +48,15 @@ class Model:
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe, generic: bool = False) -> None:
         checkpoint.fingerprint.require(recipe.fingerprint)
         self.checkpoint, self.recipe, self.device = checkpoint, recipe, checkpoint.model.device
-        self.codec = Codec(checkpoint, recipe.source_lang, recipe.target_lang, recipe.prompt)
+        self.codec = Codec(checkpoint, recipe.source_lang, recipe.target_lang, recipe.prompt, recipe.raw)
         config = checkpoint.model.config
-        self.rules = Rules(checkpoint.model.generation_config, self.codec.ends, config.is_encoder_decoder, self.device)
+        self.rules = Rules(
+            checkpoint.model.generation_config,
+            self.codec.ends,
+            self.codec.alphabet,
+            config.is_encoder_decoder,
+            self.device,
+        )
         self.masker = None if recipe.raw else Masker(self.codec.writable)
         self._tuned = not generic and config.model_type in weights.TUNED
         self._networks: dict[bool, Network] = {}

@@ -10,6 +10,7 @@ import transformers
 from ..errors import ModelError
 from ..networks.interface import Tokens
 from ..networks.operators import summarize
+from .alphabet import Alphabet
 from .codec import Source
 
 
@@ -21,26 +22,37 @@ class Scores:
     norms: np.ndarray  # (R,)
     top: np.ndarray  # (R, C) log-probabilities, descending
     tokens: np.ndarray  # (R, C)
+    unknown: int | None  # The token whose probability a spelled-out character has. None bans those.
 
     @classmethod
-    def of(cls, logits: torch.Tensor, count: int, normalize: bool = True, removed: Any = -np.inf) -> "Scores":
+    def of(
+        cls,
+        logits: torch.Tensor,
+        count: int,
+        unknown: int | None = None,
+        normalize: bool = True,
+        removed: Any = -np.inf,
+    ) -> "Scores":
         """`removed` is the log-mass of entries that are gone from `logits` and still count towards the norm."""
         norms, top, tokens = summarize(logits, count)
         if np.isnan(norms).any():
             raise ModelError("The model produced NaN. Its weights are damaged, or overflow on this device; try cpu.")
         norms = np.logaddexp(norms, removed) if normalize else np.zeros_like(norms)
-        return cls(logits, norms, top - norms[:, None], tokens)
+        return cls(logits, norms, top - norms[:, None], tokens, unknown)
 
-    def at(self, tokens: np.ndarray) -> np.ndarray:
-        """(R, k) tokens -> their log-probabilities. Token -1 reads an arbitrary one."""
-        rows = np.arange(len(tokens))[:, None]
-        picked = self.logits.numpy()[rows, tokens] if self.logits.is_cpu else self.logits[rows, tokens].cpu().numpy()
-        return picked - self.norms[:, None]
+    def at(self, values: np.ndarray) -> np.ndarray:
+        """(R, k) values -> their log-probabilities. Value -1 reads an arbitrary one."""
+        spelled = values >= self.logits.shape[1]
+        at = np.arange(len(values))[:, None], np.where(spelled, self.unknown or 0, values)
+        picked = (self.logits.numpy()[at] if self.logits.is_cpu else self.logits[at].cpu().numpy()) - self.norms[
+            :, None
+        ]
+        return picked if self.unknown is not None else np.where(spelled, -np.inf, picked)
 
 
 class Rules:
-    def __init__(self, settings: Any, ends: Tokens, seq2seq: bool, device: torch.device) -> None:
-        self.ends = np.array(ends)
+    def __init__(self, settings: Any, ends: Tokens, alphabet: Alphabet, seq2seq: bool, device: torch.device) -> None:
+        self.ends, self.alphabet = np.array(ends), alphabet
         forced = settings.forced_eos_token_id
         self.forced_end: int = -1 if forced is None else int(np.ravel(forced)[0])
         self._settings, self._seq2seq, self._device = settings, seq2seq, device
@@ -89,12 +101,12 @@ class Rules:
             logits = logits.log_softmax(1)
         for rows, history, processors in beams:
             for processor in processors:
-                logits[rows] = processor(torch.from_numpy(history).to(self._device), logits[rows])
+                logits[rows] = processor(torch.from_numpy(self.alphabet.fed(history)).to(self._device), logits[rows])
         removed: Any = -np.inf
         if self._banned:
             removed = removed if afresh else logits[:, self._banned].logsumexp(1).cpu().numpy()
             logits[:, self._banned] = -torch.inf
-        return Scores.of(logits, count, afresh or not beams, removed)
+        return Scores.of(logits, count, self.alphabet.unknown, afresh or not beams, removed)
 
     def _ids(self, source: Source) -> torch.Tensor:
         return torch.tensor([source.tokens if self._seq2seq else self.context(source)], device=self._device)

@@ -14,7 +14,7 @@ MASK = re.compile(MASK_LETTER + r"(\d{1,6})")
 
 _BETWEEN_MASKS = re.compile(rf"(?:(?!{MASK.pattern}).)+", re.DOTALL)
 _SYNTAX = re.compile(r"[%{}<>$&]")
-_BINDS_RIGHT = re.compile(r"<\w[^<>]*(?<!/)>$|(?s:.*)\s$")  # Ends in an opening tag or white space.
+_OPENING_TAG = re.compile(r"<\w[^<>]*(?<!/)>$")
 _BINDS_LEFT = re.compile(r"</|\s")
 _CLOSING = " .,:;!?…。！？"
 
@@ -119,11 +119,18 @@ def _respace(gap: str, left: Slot | None, right: Slot | None) -> str:
         apart = left and right and not (left.text[-1].isspace() or right.text[0].isspace())
         return " " if apart else ""
     lead = trail = ""
-    if left and not (left.after != " " and _BINDS_RIGHT.match(left.text[max(left.text.rfind("<"), 0) :])):
+    if left and not _binds_right(left):
         lead = _space(left.after, core[0], gap[0] == " ")
     if right and not (right.before != " " and _BINDS_LEFT.match(right.text)):
         trail = _space(right.before, core[-1], gap[-1] == " ")
     return lead + core + trail
+
+
+def _binds_right(slot: Slot) -> bool:
+    """Whether the slot ends in white space, or in a tag that opens onto a word. A lone `<file>` does neither."""
+    if slot.text[-1].isspace():
+        return slot.after != " "
+    return slot.after.isalnum() and bool(_OPENING_TAG.match(slot.text, max(slot.text.rfind("<"), 0)))
 
 
 def _space(in_source: str, in_output: str, spaced: bool) -> str:
