@@ -38,7 +38,7 @@ def _measured(
 
 
 def _with_token_index(data: Corpora, path: Path) -> None:
-    with kvstore.Store.open(shutil.copytree(data.float16("medical"), path)) as store:
+    with kvstore.Store.open(shutil.copytree(data.store("medical"), path)) as store:
         store.attach("tokens")
 
 
