@@ -13,6 +13,7 @@ _PERCENT = "|".join(
         r"<PRI\w{2,12}>",  # gettext's system-dependent conversions
         r"[A-Z][A-Z_]{2,}+%?",  # %PRODUCTNAME, %PATH%
         r"\{\w++\}",  # Ruby
+        r"#@\w++@",  # Apple's plural variables
         r"L\d\d?",  # Qt, localised
         rf"(?:\d\d?\$|\(\w++\))?{_CONVERSION}",  # printf, Python, GCC
         r"\([\w:.=-]++\)",
@@ -30,9 +31,12 @@ _URL = rf"(?:(?:https?|s?ftp|file|ssh|git)://|www\.|mailto:)(?:{_IN_URL})+(?<![.
 
 PLACEHOLDER = re.compile("|".join([_PRINTF, _BRACE, _TAG, _ENTITY, _URL]))
 
-# Quoted code travels whole: %<constexpr%>, `name', `name`, as do <1-13> and escapes such as \n.
+# Quoted code travels whole: %<constexpr%>, `name', `name`, as do <1-13>, Windows paths, \n and \command.
 QUOTED_CODE = re.compile(r"%<(?!PRI)((?:[^%\n]|%[^<>\n]){0,80})%>|`([^\s`']{1,80})[`']")
-PROTECTED = re.compile(rf"{QUOTED_CODE.pattern}|{PLACEHOLDER.pattern}|<[^\s<>]{{1,80}}>|\\[A-Za-z]")
+_FOLDER = r"[\w$~.-]{1,80}+(?: [A-Z(][\w()]{0,40}+){0,3}+\\{1,2}"
+_PATH = rf"(?:(?<!\w)[A-Za-z]:\\{{1,2}}|\\\\(?=\w))(?:{_FOLDER}){{0,40}}(?:[\w$~.-]{{0,80}}\w)?"
+_ESCAPE = r"\\(?:[abfnrtv]|[A-Za-z]\w*+)"
+PROTECTED = re.compile(rf"{QUOTED_CODE.pattern}|{PLACEHOLDER.pattern}|<[^\s<>]{{1,80}}>|{_PATH}|{_ESCAPE}")
 
 # Arguments that are consumed in order. Named, numbered and Qt ones may move.
 _SEQUENTIAL = re.compile(rf"%%|%\d\d?\$|(%{_CONVERSION}|%[<>{{}}]|\{{(?:[:!][^{{}}]*+)?\}})")
