@@ -56,7 +56,7 @@ class RandomModel(Model):
     def translate(self, store: kvstore.Store, sources: list[Source], settings: Settings) -> None:
         with store.snapshot() as view:
             memory = Memory(view, dataclasses.replace(settings, retrieval="vectors"), self.device)
-            outputs = dict(Decoding(self, memory, [""] * len(sources), sources).run(overlap=self.device.type != "cpu"))
+            outputs = dict(Decoding(self, memory, [""] * len(sources), sources).run())
         if {len(tokens) for tokens in outputs.values()} != {LENGTH}:
             raise RuntimeError("Outputs do not have the fixed length, so speeds would not be comparable.")
 

@@ -36,7 +36,7 @@ def search(
     history, sums = prefixes, np.zeros(len(sources), np.float32)
     finished = np.full((len(sources), width), -np.inf, np.float32)  # Scores of ended hypotheses, best first.
     best: list[Tokens] = [[] for _ in sources]
-    count = max(2, 1 + len(rules.ends)) * width  # Enough that `width` go on, even if every beam also ends.
+    count = (1 + min(len(rules.ends), 8)) * width  # Enough that `width` go on, even if every beam also ends.
     while len(sentences):
         queries, logits = reading.step(rules.alphabet.fed(history[:, -1]), parents, sentences)
         beams = _beams(rules, sources, processors, sentences, history) if any(processors) else []

@@ -23,8 +23,10 @@ class Decoding:
     texts: Sequence[str]  # What sentence retrieval sees.
     sources: Sequence[Source]
 
-    def run(self, overlap: bool) -> Iterator[tuple[int, Tokens]]:
+    def run(self, overlap: bool | None = None) -> Iterator[tuple[int, Tokens]]:
         """Yield each source's index and output. With `overlap`, a thread prepares the next batch meanwhile."""
+        if overlap is None:  # A CPU has nothing idle, and MPS cannot be driven from two threads.
+            overlap = self.model.device.type == "cuda"
         settings = self.memory.settings
         tokens = settings.batch_tokens or self.model.batch_tokens * 5 // max(5, settings.beam)
         plan = batches.by_length([len(source.tokens) for source in self.sources], tokens)

@@ -36,21 +36,16 @@ class Encoding(NamedTuple):
 
 
 def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
-    """Treat the pairs as queries will be treated, tokenize them, and leave out what the model cannot take."""
+    """Treat the pairs as queries will be treated, and tokenize them. A pair that does not fit is left out whole."""
     codec = model.codec
-    parts = [
-        (i, source, target)
-        for i, pair in enumerate(pairs)
-        for source, target in _sentences(model, *pair)
-        if max(len(source), len(target)) <= _CHARS_PER_TOKEN * codec.target_limit
-    ]
+    parts = [(i, source, target) for i, pair in enumerate(pairs) for source, target in _sentences(model, *pair)]
+    unfit = {i for i, *texts in parts if max(map(len, texts)) > _CHARS_PER_TOKEN * codec.target_limit}
+    parts = [part for part in parts if part[0] not in unfit]
     seen = [model.masker.mask_pair(source, target) if model.masker else (source, target) for _, source, target in parts]
     tokenized = zip(parts, codec.sources([s for s, _ in seen]), codec.targets([t for _, t in seen]), strict=True)
-    return [
-        Lesson.of(model, i, text, source, values)
-        for (i, text, _), source, values in tokenized
-        if len(source.tokens) <= codec.source_limit and len(source.prefix) + len(values) - 1 <= codec.target_limit
-    ]
+    made = [Lesson.of(model, i, text, source, values) for (i, text, _), source, values in tokenized]
+    unfit = {m.pair for m in made if len(m.source.tokens) > codec.source_limit or len(m.inputs) > codec.target_limit}
+    return [lesson for lesson in made if lesson.pair not in unfit]
 
 
 def force(reading: Reading, batch: Sequence[Lesson], logits: bool = False) -> tuple[torch.Tensor, Any]:

@@ -115,7 +115,7 @@ class Translator:
     def _decode(self, pieces: list[Piece], memory: Memory, progress: Progress) -> None:
         sources = [piece.source for piece in pieces if piece.source]
         decoding = Decoding(self.model, memory, [piece.text for piece in pieces], sources)
-        for done, (i, tokens) in enumerate(decoding.run(overlap=self.model.device.type != "cpu"), 1):
+        for done, (i, tokens) in enumerate(decoding.run(), 1):
             piece = pieces[i]
             piece.tokens, piece.translation = tokens, piece.restore(self.model.codec.decode(tokens))
             if len(tokens) + len(sources[i].prefix) > sources[i].limit:

@@ -1,7 +1,8 @@
 """Fetched sentences on one device, and the hits of a search among them."""
 
 import functools
-import importlib.util
+import importlib
+import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -178,11 +179,20 @@ def _staged(arrays: list[np.ndarray], device: torch.device) -> list[torch.Tensor
 @functools.cache
 def _backend(name: str | None, device: str) -> Callable[..., torch.Tensor]:
     usable = ["numba", "torch"] if device == "cpu" else ["torch"]
-    if (device == "cuda" or name == "triton") and importlib.util.find_spec("triton"):
-        import triton
-
-        if device == "cuda" or triton.knobs.runtime.interpret:
-            usable.insert(0, "triton")
+    if (device == "cuda" or name == "triton") and _triton_runs(device):
+        usable.insert(0, "triton")
     if name is not None and name not in usable:
         raise InvalidArgument(f"Backend {name!r} cannot run on {device} here; choose from {', '.join(usable)}.")
     return importlib.import_module(f".adc_{name or usable[0]}", __package__).search
+
+
+def _triton_runs(device: str) -> bool:
+    try:
+        import triton
+
+        # Asking for the target builds Triton's driver, which needs a C compiler and Python's headers.
+        return triton.knobs.runtime.interpret or (
+            device == "cuda" and bool(triton.runtime.driver.active.get_current_target())
+        )
+    except (ImportError, RuntimeError, OSError, subprocess.CalledProcessError):
+        return False

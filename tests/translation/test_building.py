@@ -80,8 +80,9 @@ def test_rebuilding_keeps_ids_tags_and_order(store, checkpoints, tmp_path):
 
 def test_a_pair_too_long_for_the_model_is_split_or_reported(tmp_path, recipe, caplog):
     paragraph = tuple(" ".join(side) for side in zip(*PAIRS[:60], strict=True))
-    outcome = translate.build(tmp_path / "s", [paragraph, ("hive " * 600, "Beute")], **recipe)
-    assert (outcome.stored, outcome.too_long) == (1, 1) and "Left out 1 pair" in caplog.text
+    partly = f"A hive. The {'hive ' * 600}ends.", f"Eine Beute. Die {'Beute ' * 60}endet."
+    outcome = translate.build(tmp_path / "s", [paragraph, ("hive " * 600, "Beute"), partly], **recipe)
+    assert (outcome.stored, outcome.too_long) == (1, 2) and "Left out 2 pair" in caplog.text
     assert contents(tmp_path / "s")[0][1].count(1) == 60  # An end token for each sentence.
 
 

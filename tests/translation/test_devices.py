@@ -6,7 +6,7 @@ import torch
 
 import translate
 from translate import teaching
-from translate.models.checkpoint import Checkpoint
+from translate.models.checkpoint import Checkpoint, place
 from translate.models.model import Model
 from translate.networks.operators import TorchOperators
 from translate.networks.tuned import TunedNetwork
@@ -42,6 +42,11 @@ def test_a_step_stays_on_its_device_and_never_reads_from_it(checkpoints, family)
     queries, logits = reading.step(np.array([5, 6, 7]), np.array([0, 0, 1]), np.array([0, 0, 1]))
     assert queries.shape == (3, 48) and logits.dtype == torch.float32
     assert queries.is_meta and logits.is_meta and reading.vectors.is_meta
+
+
+def test_rotary_frequencies_keep_their_precision(checkpoints):
+    model = place(Checkpoint.load(checkpoints("llama"), "cpu").model, torch.device(DEVICE), torch.bfloat16)
+    assert (model.dtype, model.model.rotary_emb.inv_freq.dtype) == (torch.bfloat16, torch.float32)
 
 
 @pytest.mark.parametrize("family", ["t5", "fsmt", "qwen2"])

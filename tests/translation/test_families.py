@@ -125,7 +125,28 @@ def test_a_users_text_is_never_a_chat_marker(checkpoints):
     assert tricky.tokens.count(codec.ends[0]) == plain.tokens.count(codec.ends[0]) == 1
 
 
-@pytest.mark.parametrize(("family", "target"), [("fsmt", "fr"), ("marian", "fr"), ("mbart", "sw"), ("nllb", "tlh")])
+@pytest.mark.parametrize(("family", "target"), [("fsmt", "fr"), ("marian", "fr"), ("mbart", "sw"), ("nllb", "sr-Latn")])
 def test_a_language_that_the_model_lacks_is_refused(checkpoints, family, target):
     with pytest.raises(translate.ModelError, match=target):
         Model.new(Checkpoint.load(checkpoints(family), "cpu"), "en", target)
+
+
+@pytest.mark.parametrize(("tag", "code"), [("no", "nob_Latn"), ("ko-KR", "kor_Hang"), ("zh-TW", "zho_Hant")])
+def test_a_tag_finds_the_models_own_code(checkpoints, tag, code):
+    assert Model.new(Checkpoint.load(checkpoints("nllb"), "cpu"), "en", tag).codec.tokenizer.tgt_lang == code
+
+
+def test_a_language_code_in_the_text_survives(checkpoints, tmp_path):
+    pairs = [("Set de_DE now.", "Setze jetzt de_DE.")]
+    translate.build(tmp_path / "s", pairs, model=checkpoints("mbart50"), device="cpu", **LANGUAGES)
+    with translate.Translator.open(tmp_path / "s", device="cpu") as translator:
+        assert translator.translate(["Set fr_XX now."]) == ["Setze jetzt fr_XX."]
+
+
+def test_a_line_ends_at_any_token_that_holds_a_line_break(checkpoints):
+    checkpoint = Checkpoint.load(checkpoints("gpt2"), "cpu")
+    checkpoint.tokenizer.add_tokens([".Ċ"])  # A full stop and a line feed, as byte-level vocabularies write them.
+    checkpoint.model.resize_token_embeddings(len(checkpoint.tokenizer), mean_resizing=False)
+    codec = Model.new(checkpoint, "en", "de").codec
+    word, joined = checkpoint.tokenizer("Beute").input_ids, checkpoint.tokenizer.convert_tokens_to_ids(".Ċ")
+    assert joined in codec.ends and codec.decode([*word, joined, *word]) == "Beute."

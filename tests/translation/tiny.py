@@ -74,7 +74,10 @@ def make_tokenizer(family, folder):
     by_merges = {
         "bart": lambda: hf.BartTokenizer(**bpe([*FAIRSEQ, "<mask>"])),
         "nllb": lambda: hf.NllbTokenizer(**bpe(FAIRSEQ, byte_level=False)),
-        "llama": lambda: hf.LlamaTokenizer(**bpe(["<unk>", "<s>", "</s>"], byte_level=False), add_bos_token=True),
+        **dict.fromkeys(
+            ["llama", "mistral"],
+            lambda: hf.LlamaTokenizer(**bpe(["<unk>", "<s>", "</s>"], byte_level=False), add_bos_token=True),
+        ),
         "gpt2": lambda: hf.GPT2Tokenizer(**bpe(["<|endoftext|>"])),
         **dict.fromkeys(
             ["qwen2", "qwen3"],
@@ -112,7 +115,7 @@ def make_config(family, tokenizer):
         return hf.AutoConfig.for_model(family, vocab_size=size, decoder_start_token_id=0, **shape, **ids)
     if family == "gpt2":
         return hf.GPT2Config(vocab_size=size, n_embd=48, n_layer=2, n_head=3, n_positions=256, **ids)
-    if family in ("llama", "qwen2", "qwen3"):
+    if family in ("llama", "mistral", "qwen2", "qwen3"):
         shape = {"hidden_size": 48, "intermediate_size": 72, "num_hidden_layers": 2, "head_dim": 12}
         return hf.AutoConfig.for_model(
             family, vocab_size=size, num_attention_heads=4, num_key_value_heads=2, **shape, **ids
@@ -158,6 +161,7 @@ FAMILIES = [
     "m2m100",
     "nllb",
     "llama",
+    "mistral",
     "qwen2",
     "qwen3",
     "gpt2",

@@ -137,13 +137,15 @@ def _build(path: Path, records: Iterable[Record], model: Model, spec: str | None
 
 def _encode_sample(job: Job, run: cluster.Runner, progress: Progress) -> shards.Known:
     """Encode enough of the sample to train on. The shards reuse the results."""
-    chars = np.cumsum([len(record.target.encode()) for record in job.sample])
-    sample = job.sample[: np.searchsorted(chars, 4 * sampling.SAMPLE_KEYS) + 1]
     known: shards.Known = {}
-    for part in run(shards.encode_sample, ((chunk,) for chunk in batches.chunks(sample, 128))):
-        known |= part
-        progress("Sampling keys", len(known), len({record[1:3] for record in sample}))
-    return {(r.source, r.target): known[r.source, r.target] for r in sample}  # In an order that workers cannot change.
+    sizes, taken = np.cumsum([len(record.target.encode()) for record in job.sample]), 0
+    # Four bytes a key is usual, so one round mostly does.
+    while taken < len(sizes) and 2 * sum(len(e.values) for e in known.values() if e) < sampling.SAMPLE_KEYS:
+        first, taken = taken, int(np.searchsorted(sizes, sizes[taken] + 4 * sampling.SAMPLE_KEYS)) + 1
+        for part in run(shards.encode_sample, ((chunk,) for chunk in batches.chunks(job.sample[first:taken], 128))):
+            known |= part
+            progress("Sampling keys", len(known), len({record[1:3] for record in job.sample[:taken]}))
+    return {record[1:3]: known[record[1:3]] for record in job.sample[:taken]}  # In an order that workers cannot change.
 
 
 def _encode(job: Job, run: cluster.Runner, quantizer: Any, known: shards.Known, progress: Progress) -> None:

@@ -22,7 +22,7 @@ from ..sampling import Reservoir
 log = logging.getLogger("translate")
 _MARKER = "UNFINISHED"  # Marks the folder as ours to remove.
 _SHARD_CHARS = 4 << 20
-_SAMPLE_PAIRS = 4096
+_SAMPLE_PAIRS = 8192  # Enough to train a quantizer on a glossary of single words.
 
 
 class Record(NamedTuple):

@@ -48,14 +48,14 @@ class Checkpoint:
     def load(cls, name: str | Path, device: str | torch.device | None = None) -> Self:
         """Load a hub name or folder. Remote code never runs."""
         target = choose_device(device)
-        name = str(Path(name).resolve()) if Path(name).exists() else str(name)
+        name = absolute(name)
         config = pretrained(transformers.AutoConfig.from_pretrained, name)
         _key_pattern(config, name)
         kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
         model = pretrained(kind.from_pretrained, name, config=config, dtype="auto").eval().requires_grad_(False)
         tokenizer = pretrained(transformers.AutoTokenizer.from_pretrained, name)
         marks = fingerprint(model, tokenizer, name)
-        return cls(model.to(target, _precision(config.model_type, target)), tokenizer, marks)
+        return cls(place(model, target, _precision(config.model_type, target)), tokenizer, marks)
 
     @property
     def dim(self) -> int:
@@ -66,6 +66,20 @@ class Checkpoint:
         """The longest sequence that the model was made for."""
         config = self.model.config
         return getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", 512)
+
+
+def absolute(name: str | Path) -> str:
+    """A hub name as it is, and a folder by a path that holds from anywhere."""
+    return str(Path(name).resolve() if Path(name).exists() else name)
+
+
+def place(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
+    """Move and cast a model. Rotary frequencies stay float32, since positions multiply their error."""
+    exact = {name: buffer for name, buffer in model.named_buffers() if "inv_freq" in name}
+    model.to(device, dtype)
+    for name, buffer in exact.items():
+        model.get_buffer(name).data = buffer.to(device)
+    return model
 
 
 def pretrained(load: Any, name: str, **options: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-import itertools
+import threading
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -28,7 +28,8 @@ class Codec:
         self._before, _, self._after = prompt.partition(languages.SLOT)
         self._seq2seq = model.config.is_encoder_decoder
         self._target_tokenizer = _reversed(self.tokenizer) if model.config.model_type == "fsmt" else self.tokenizer
-        self._special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        self.special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
+        self._lock = threading.Lock()  # Encoding a target switches the tokenizer's mode for every thread.
         language = languages.select(checkpoint, source_lang, target_lang)
         settings = model.generation_config
         ends = settings.eos_token_id if settings.eos_token_id is not None else self.tokenizer.eos_token_id
@@ -41,6 +42,7 @@ class Codec:
         self.alphabet = Alphabet(size, self._target_tokenizer.unk_token_id, ends_words)
         self._lead: Tokens = []
         self._space = ""
+        self._by_line = False
         if self._seq2seq:
             self.source_limit = min(checkpoint.context, _LONGEST_SOURCE)
             relative = model.config.model_type in ("t5", "mt5")
@@ -67,18 +69,20 @@ class Codec:
 
     def _end_at_line_break(self, prompt: str) -> None:
         """Outside a chat, a translation continues the prompt's line and ends with it."""
-        if any(token in self._after for token in self._special):
+        if any(token in self._after for token in self.special):
             return
         self._space = "" if prompt[-1].isspace() else " "
         ends = [self._plain(text)[-1] for text in ("a\n", "a\n\n")]
         if breaks := [token for token in ends if self.tokenizer.decode([token]).isspace()]:
-            self.ends, self._end = list(dict.fromkeys(breaks + self.ends)), breaks[0]
+            piece = self.tokenizer.convert_ids_to_tokens(breaks[0])  # Some vocabularies join it to punctuation.
+            joined = sorted(token for text, token in self.tokenizer.get_vocab().items() if piece in text)
+            self.ends, self._end, self._by_line = list(dict.fromkeys(breaks + self.ends + joined)), breaks[0], True
 
     def sources(self, texts: Sequence[str]) -> list[Source]:
         if not texts:
             return []
         if self._seq2seq:
-            rows = self.tokenizer([self._before + text + self._after for text in texts], verbose=False).input_ids
+            rows = self._encode(self.tokenizer, text=[self._before + text + self._after for text in texts])
             return [Source(row, self._prefix, self._limit(row)) for row in rows]
         return [Source(row[:-1], row[-1:], self._limit(row)) for row in map(self._prompted, texts)]
 
@@ -91,10 +95,12 @@ class Codec:
         return [[*self._lead, *row, self.ends[0] if self._end is None else self._end] for row in rows]
 
     def decode(self, values: Tokens) -> str:
-        body = list(itertools.takewhile(lambda value: value not in self.ends, values))
-        letters = self._target_tokenizer.convert_tokens_to_ids(["e", "t"])
-        text = functools.partial(self.tokenizer.decode, skip_special_tokens=True, **self._decoding)
-        return self.alphabet.write(body, text, letters).strip()
+        end = next((at for at, value in enumerate(values) if value in self.ends), len(values))
+        own = getattr(self.tokenizer, "target_encoder", None)  # Marian may have two vocabularies.
+        letters = [own["e"], own["t"]] if own else self._target_tokenizer.convert_tokens_to_ids(["e", "t"])
+        write = functools.partial(self.tokenizer.decode, skip_special_tokens=True, **self._decoding)
+        text = self.alphabet.write(values[: end + self._by_line], write, letters)
+        return (text.partition("\n")[0] if self._by_line else text).strip()
 
     def fits(self, text: str) -> bool:
         return len(self.sources([text])[0].tokens) <= self.source_limit
@@ -109,7 +115,11 @@ class Codec:
         return char in self.decode(self._target_rows([f"a{char}a"])[0])
 
     def _target_rows(self, texts: list[str]) -> list[Tokens]:
-        return self._target_tokenizer(text_target=texts, add_special_tokens=False, verbose=False).input_ids
+        return self._encode(self._target_tokenizer, text_target=texts, add_special_tokens=False)
+
+    def _encode(self, tokenizer: Any, **arguments: Any) -> Any:
+        with self._lock:
+            return tokenizer(verbose=False, **arguments).input_ids
 
     def _is_unknown(self, char: str) -> bool:
         return self.alphabet.unknown in self._target_rows([char])[0]
@@ -118,10 +128,10 @@ class Codec:
         return min(2 * len(source) + 10, self.target_limit)
 
     def _plain(self, text: str, **options: Any) -> Tokens:
-        return self.tokenizer(text, add_special_tokens=False, verbose=False, **options).input_ids
+        return self._encode(self.tokenizer, text=text, add_special_tokens=False, **options)
 
     def _prompted(self, text: str) -> Tokens:
-        if any(token in text for token in self._special):  # A user's text never acts as a chat marker.
+        if any(token in text for token in self.special):  # A user's text never acts as a chat marker.
             tokens = self._plain(self._before) + self._plain(text, split_special_tokens=True) + self._plain(self._after)
         else:
             tokens = self._plain(self._before + text + self._after)

@@ -9,6 +9,7 @@ from ..errors import InputError, ModelError
 from .checkpoint import Checkpoint
 
 SLOT = "{source}"
+_ALIASES: dict[str | None, str] = {"nb": "no", "pbt": "ps", "fil": "tl"}  # Models and memories use either.
 
 
 def prompt_for(checkpoint: Checkpoint, source_lang: str, target_lang: str, given: str | None) -> str:
@@ -49,7 +50,7 @@ def select(checkpoint: Checkpoint, source_lang: str, target_lang: str) -> int | 
 
 def same(tag: str, other: str) -> bool:
     """Whether two tags name one language, whatever their regions."""
-    return _language(tag).language == _language(other).language
+    return _spoken(_language(tag)) == _spoken(_language(other))
 
 
 def _language(tag: str) -> langcodes.Language:
@@ -65,15 +66,22 @@ def _pick(tag: str, codes: Iterable[str], name: str) -> str:
         return tag
     wanted = _language(tag).maximize()
     known = {code: _language(code).maximize() for code in codes if langcodes.tag_is_valid(code)}
-    if alike := [code for code, language in known.items() if language.language == wanted.language]:
-        return min(alike, key=lambda code: (known[code].script != wanted.script, known[code] != wanted))
-    raise ModelError(f"{name} does not have the language {tag}. Its languages are {', '.join(known)}.")
+    alike = [code for code, language in known.items() if _spoken(language) == _spoken(wanted)]
+    if wanted.script != _language(wanted.language or "und").maximize().script:  # Such as zh-TW or sr-Latn.
+        alike = [code for code in alike if known[code].script == wanted.script]
+    if not alike:
+        raise ModelError(f"{name} does not have the language {tag}. Name one of its own: {', '.join(known)}.")
+    return min(alike, key=lambda code: (known[code].script != wanted.script, known[code] != wanted))
+
+
+def _spoken(language: langcodes.Language) -> str | None:
+    return _ALIASES.get(language.language, language.language)
 
 
 def _require_pair(name: str, known: tuple[Any, Any], wanted: tuple[str, str]) -> None:
     for code, tag in zip(known, wanted, strict=True):
-        # Longer codes name groups of languages, which cannot be checked.
-        if code and len(code) == 2 and not same(code, tag):
+        # A code with no two-letter form may name a group of languages, which cannot be checked.
+        if code and langcodes.tag_is_valid(code) and len(_spoken(_language(code)) or "") == 2 and not same(code, tag):
             raise ModelError(
                 f"{name} translates {' to '.join(map(str, known))}, not {' to '.join(wanted)}. Choose another model."
             )
@@ -90,4 +98,5 @@ def _instruction(tokenizer: Any, *pair: langcodes.Language) -> str:
         return f"{source}: {SLOT}\n{target}:"
     request = f"Translate this {source} text into {target}. Reply with the translation only.\n\n{SLOT}"
     messages = [{"role": "user", "content": request}]
-    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, enable_thinking=False)
+    fixed = {"enable_thinking": False, "date_string": "26 Jul 2024"}  # Today's date would keep a job from resuming.
+    return tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **fixed)

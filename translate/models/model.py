@@ -14,7 +14,7 @@ from ..networks.generic import GenericNetwork
 from ..networks.interface import Network, Reading
 from ..networks.tuned import TunedNetwork
 from ..text import Masker
-from .checkpoint import Checkpoint, Fingerprint, pretrained
+from .checkpoint import Checkpoint, Fingerprint, absolute, pretrained
 from .codec import Codec
 from .languages import prompt_for
 from .rules import Rules
@@ -57,7 +57,7 @@ class Model:
             config.is_encoder_decoder,
             self.device,
         )
-        self.masker = None if recipe.raw else Masker(self.codec.writable)
+        self.masker = None if recipe.raw else Masker(self.codec.writable, self.codec.special)
         self._tuned = not generic and config.model_type in weights.TUNED
         self._networks: dict[bool, Network] = {}
 
@@ -72,6 +72,7 @@ class Model:
         encoder: str = AVGENC,
     ) -> Self:
         prompt = prompt_for(checkpoint, source_lang, target_lang, prompt)
+        encoder = encoder if encoder == AVGENC else absolute(encoder)
         return cls(checkpoint, Recipe(checkpoint.fingerprint, source_lang, target_lang, prompt, raw, encoder))
 
     @classmethod

@@ -44,9 +44,8 @@ class Scores:
         """(R, k) values -> their log-probabilities. Value -1 reads an arbitrary one."""
         spelled = values >= self.logits.shape[1]
         at = np.arange(len(values))[:, None], np.where(spelled, self.unknown or 0, values)
-        picked = (self.logits.numpy()[at] if self.logits.is_cpu else self.logits[at].cpu().numpy()) - self.norms[
-            :, None
-        ]
+        picked = self.logits.numpy()[at] if self.logits.is_cpu else self.logits[at].cpu().numpy()
+        picked -= self.norms[:, None]
         return picked if self.unknown is not None else np.where(spelled, -np.inf, picked)
 
 

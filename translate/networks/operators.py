@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kvstore import parallel, simd
 
@@ -14,6 +15,8 @@ from .matmul import PANEL, PackedLinear
 
 Operator = Callable[..., torch.Tensor]
 _NOTHING = np.zeros((0, 0), np.float32)
+# Not cuDNN, which plans afresh for each shape, and ours change at every step.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Sight(NamedTuple):
@@ -67,7 +70,8 @@ class TorchOperators:
         def apply(queries: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
             q = queries[padded].unflatten(2, (heads, -1)).transpose(1, 2)  # (G, H, Q, I/H)
             k, v = memory[index].unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)  # (G, H, T, I/H)
-            mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0)
+            with sdpa_kernel(_ATTENTION):
+                mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0)
             return mixed.transpose(1, 2).reshape(-1, queries.shape[1])[back]
 
         return apply

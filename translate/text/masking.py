@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 
@@ -32,9 +32,14 @@ class Masked:
 
 
 class Masker:
-    """Masks text for one model. `writable(char)` says whether its vocabulary round-trips a character."""
+    """Masks text for one model.
 
-    def __init__(self, writable: Callable[[str], bool]) -> None:
+    `writable(char)` says whether its vocabulary round-trips a character. `special` are its control tokens, of
+    which some, such as mBART's de_DE, look like words.
+    """
+
+    def __init__(self, writable: Callable[[str], bool], special: Iterable[str] = ()) -> None:
+        self._reserved = re.compile("|".join([MASK.pattern, *sorted(filter(str.isidentifier, special))]))
         self._writable = cache(lambda char: char == " " or (not char.isspace() and writable(char)))
 
     def mask(self, source: str) -> Masked:
@@ -60,7 +65,7 @@ class Masker:
     def _spans(self, text: str) -> list[_Span]:
         """Everything to hide, in order and not yet merged."""
         spans, done = [], 0
-        plain = all(map(self._writable, set(text))) and not MASK.search(text)
+        plain = all(map(self._writable, set(text))) and not self._reserved.search(text)
         for start, end in [*(found.span() for found in PROTECTED.finditer(text)), (len(text), len(text))]:
             if not plain:
                 for token in _WORD_OR_SIGN.finditer(text, done, start):
@@ -72,8 +77,8 @@ class Masker:
     def _unwritable(self, token: re.Match[str]) -> list[_Span]:
         """A word is hidden whole, unless its script leaves us unable to tell where words end."""
         word, start = token[0], token.start()
-        # Text that looks like a mask is masked, so that nothing collides.
-        alike = {i for found in MASK.finditer(word) for i in range(*found.span())}
+        # Text that looks like a mask or a control token is masked, so that nothing collides.
+        alike = {i for found in self._reserved.finditer(word) for i in range(*found.span())}
         hidden = [i for i, char in enumerate(word) if i in alike or not self._writable(char)]
         if hidden and (word.isspace() or all(map(is_spaced_script, word.replace("_", "")))):
             return [token.span()]
