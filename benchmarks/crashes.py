@@ -11,6 +11,7 @@ import os
 import random
 import resource
 import shutil
+import signal
 import stat
 import tempfile
 import time
@@ -27,7 +28,7 @@ import kvstore
 from kvstore.catalog import Records
 
 from .report import header
-from .workload import WINDOW, advance, check, prepare, recover, require, scaled_down
+from .workload import DIM, WINDOW, advance, check, prepare, recover, require, scaled_down
 
 processes = multiprocessing.get_context("forkserver")
 processes.set_forkserver_preload(["kvstore.gather", "zarr", "faiss", "tantivy", "filelock", __name__])
@@ -54,14 +55,18 @@ def attempt(path, operation, fault):
     return outcome
 
 
+def _io_error():
+    raise OSError(errno.EIO, "injected failure")
+
+
 @contextmanager
-def failing_at(step, calls):
+def failing_at(step, calls, fail=_io_error):
     """Make the `step`th of all writes, syncs, renames, removals and commits fail."""
 
     def wrap(function, applies):
         def wrapper(*args, **kwargs):
             if applies(*args, **kwargs) and next(calls) == step:
-                raise OSError(errno.EIO, "injected failure")
+                fail()
             return function(*args, **kwargs)
 
         return wrapper
@@ -87,6 +92,36 @@ def failed_steps(original, operation, stride=1):
         with fresh_copy(original) as path:
             outcomes[attempt(path, operation, failing_at(step, count()))] += 1
     return outcomes
+
+
+def _create_until(path, step):
+    with mock.patch("os.fsync"), failing_at(step, count(), lambda: signal.raise_signal(signal.SIGKILL)):
+        kvstore.Store.create(path, DIM)
+
+
+def killed_creations(folder):
+    """Kill `Store.create` at each step, and again as it takes over what the first kill left."""
+    outcomes, steps = Counter(), count()
+    while True:
+        step = next(steps)
+        path = folder / f"creation{step}"
+        for _ in range(2):
+            child = processes.Process(target=_create_until, args=(path, step))
+            child.start()
+            child.join()
+            if not child.exitcode:
+                return outcomes
+            require(child.exitcode == -9, "the creator failed by itself")
+            if (path / "catalog").exists():
+                break
+        try:
+            store, outcome = kvstore.Store.open(path), "opened"
+        except kvstore.NotFound:
+            store, outcome = kvstore.Store.create(path, DIM), "created again"
+        with store:
+            require(not kvstore.verification.find_damage(path), "a new store is damaged")
+            require(len(list(path.glob("blobs/*"))) == 1, "leftover files remain")
+        outcomes[outcome] += 1
 
 
 @contextmanager
@@ -283,6 +318,7 @@ def main(kill_count, trials, stride, small_disk, folder, seed):
                 sizes = range(0, 600_000, 8192 * stride)
                 show(f"{name}, full disk", full_disk(original, operation, sizes, small_disk))
             show(f"{name}, power cut", power_cuts(original, operation))
+        show("creation, killed at each step", killed_creations(Path(temporary)))
         show(f"kill -9, seed {seed}", kills(original, kill_count, seed))
         show(f"damaged files, seed {seed}", damage(original, trials, seed))
     print("No guarantee was broken.")

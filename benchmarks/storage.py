@@ -16,10 +16,10 @@ import kvstore
 
 from . import report
 
-LENGTH, CODE_SIZE, DIM, VOCABULARY, FETCHED = 29, 64, 64, 32128, 512
+LENGTH, CODE_SIZE, DIM, FETCHED = 29, 64, 64, 512
 
 
-def bits_as_codes(quantizer, keys):
+def bits_as_codes(quantizer, keys, device=None):
     """Stands in for `encode`, so that the figures are the store's and not the encoder's."""
     return keys.view(np.uint8)[:, 1::4].copy()
 
@@ -59,10 +59,10 @@ def measured(name):
     print(f"  {name:<24}{time.perf_counter() - start:.1f} s, peak {peak[0] * 1024 / 1e9:.2f} GB anonymous")
 
 
-def write(path, sentences, commits):
+def write(path, sentences, commits, vocabulary):
     rng = np.random.default_rng(0)
     keys = rng.normal(size=(4096, LENGTH, DIM)).astype(np.float32)
-    values = rng.integers(VOCABULARY, size=(4096, LENGTH))
+    values = rng.integers(vocabulary, size=(4096, LENGTH))
     with kvstore.Store.create(path, DIM, quantizer()) as store:
         for numbers in np.array_split(np.arange(sentences), commits):
             with store.writer() as writer:
@@ -85,14 +85,14 @@ def random_fetch(store, rng, rows=None):
     return timed(store.fetch, ids), rows is not None and timed(rows.take, wanted, axis=0)
 
 
-def at_size(folder, tokens, commits):
+def at_size(folder, tokens, commits, vocabulary):
     path, sentences, rng = folder / str(tokens), tokens // LENGTH, np.random.default_rng(1)
     print(f"\n{sentences * LENGTH:,} tokens in {sentences:,} sentences, {commits} commits", flush=True)
     with measured("write"), mock.patch.object(kvstore.Quantizer, "encode", bits_as_codes):
-        write(path, sentences, commits)
+        write(path, sentences, commits, vocabulary)
     print(f"  {'open':<24}{spread([timed(lambda: kvstore.Store.open(path).close()) for _ in range(9)])}")
     disk = sum(file.stat().st_blocks * 512 for file in [path, *path.rglob("*")])
-    print(f"  {'disk':<24}{disk / (sentences * LENGTH):.2f} bytes a token")
+    print(f"  {'disk':<24}{disk / (sentences * LENGTH):.2f} bytes a token, with {vocabulary:,} token ids")
     kvstore.Subset  # noqa: B018 - Loads torch outside the timings.
     if hasattr(os, "posix_fadvise"):
         evict(path)
@@ -169,10 +169,11 @@ def retrieval(path, queries=200):
 @click.argument("parts", nargs=-1, type=click.Choice(["scale", "commits", "retrieval"]))
 @click.option("--tokens", multiple=True, default=[10_000_000, 100_000_000], show_default=True)
 @click.option("--batches", default=4, show_default=True, help="How many commits write each large store.")
+@click.option("--vocabulary", default=32128, show_default=True, help="Above 65,536, a value takes four bytes.")
 @click.option("--commits", type=click.IntRange(101), default=5000, show_default=True)
 @click.option("--vectors", type=click.Path(exists=True, path_type=Path), help="A store with real vectors.")
 @click.option("--folder", type=Path, help="Where to put the stores; it needs 160 bytes a token.")
-def main(parts, tokens, batches, commits, vectors, folder):
+def main(parts, tokens, batches, vocabulary, commits, vectors, folder):
     """Run the named PARTS, by default all. Times are medians, with quartiles."""
     if "retrieval" in parts and not vectors:
         raise click.UsageError("retrieval needs --vectors STORE.")
@@ -181,7 +182,7 @@ def main(parts, tokens, batches, commits, vectors, folder):
     resource.setrlimit(resource.RLIMIT_NOFILE, (1024, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     with tempfile.TemporaryDirectory(dir=folder) as temporary:
         if "scale" in parts:
-            fetches = [at_size(Path(temporary), size, batches) for size in tokens]
+            fetches = [at_size(Path(temporary), size, batches, vocabulary) for size in tokens]
             print(f"\nWarm fetch, last size over first: {fetches[-1] / fetches[0]:.2f}")
         if "commits" in parts:
             small_commits(Path(temporary), commits)

@@ -89,9 +89,10 @@ def check(view):
 
 def recover(path):
     """Reopen, check the contents, and check that the next writer removes leftovers."""
-    with kvstore.Store.open(path) as store, store.snapshot() as view:
+    with kvstore.Store.open(path) as store:
         with store.writer():
             pass
         on_disk = sum(file.stat().st_size for file in path.glob("*/**/*") if file.is_file())
-        require(on_disk == view.describe()["total_bytes"], "leftover files remain")
-        return check(view)
+        with store.snapshot() as view:
+            require(on_disk == view.describe()["total_bytes"], "leftover files remain")
+            return check(view)

@@ -19,6 +19,7 @@ from .errors import Corruption, Error, InvalidArgument, NotFound, WriteFailed
 from .manifest import Manifest, SegmentEntry
 
 DIGEST_SIZE = 16  # Only ids have keys of this length.
+DRAFT = "catalog.new"  # The first entry of a new store, which becomes `catalog` once the store is complete.
 _MANIFEST = b"manifest"
 _READERS = 1024
 _LOCK_SIZE = 64 * (_READERS + 4)
@@ -227,8 +228,7 @@ class Catalog:
 
     @staticmethod
     def create(root: Path, manifest: Manifest) -> None:
-        folder = root / "catalog.new"
-        folder.mkdir()
+        folder = root / DRAFT
         with _open_environment(folder, True) as environment, environment.begin(write=True) as transaction:
             Records(transaction, root).set_manifest(manifest)
         files.sync_tree(folder)
@@ -239,6 +239,8 @@ class Catalog:
     def acquire(cls, root: Path) -> "Catalog":
         data = root / "catalog" / "data.mdb"
         if not data.is_file():
+            if (root / DRAFT).is_dir():
+                raise NotFound(f"The creation of the store at {root} has not finished; create it again.")
             if (root / "segments").is_dir():
                 raise files.damaged(data, "is missing")
             raise NotFound(f"There is no store at {root}; check the path or create one.")

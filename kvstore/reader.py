@@ -124,7 +124,8 @@ class Reader(ABC):
     def _find(self, ids: Sequence[str]) -> tuple[Version, np.ndarray]:
         version, serials = self._lookup(ids)
         if len(serials) and serials.min() < 0:
-            raise NotFound(f"{self.path} has no sentence with id {ids[int(serials.argmin())]!r}.")
+            unknown = ids[int(serials.argmin())]
+            raise NotFound(f"{self.path} has no sentence with id {unknown!r}; `kvstore export` lists them all.")
         return version, serials
 
     def get(self, id: str) -> Sentence:

@@ -97,9 +97,7 @@ class Segment:
         yield self._header
         for name, chunk in self._chunks.items():
             yield chunk
-            description = MappedFile(self.folder / name / "zarr.json", self.attributes["files"][f"{name}/zarr.json"])
-            if not description.missing or self._header.path.exists():  # Else a later commit removed the segment.
-                yield description
+            yield MappedFile(self.folder / name / "zarr.json", self.attributes["files"][f"{name}/zarr.json"])
 
     def __len__(self) -> int:
         return self.attributes["sentences"]

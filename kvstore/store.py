@@ -1,15 +1,16 @@
 """A store: creating and opening it, and every operation that changes it."""
 
+import fcntl
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from . import arguments, files, index
-from .catalog import Catalog, digests
+from .catalog import DRAFT, Catalog, digests
 from .errors import InvalidArgument, NotFound
 from .head import Head
 from .manifest import FOLDERS, Manifest
@@ -127,30 +128,46 @@ class Store(Reader):
             change.update(indexes=indexes)
 
 
+def _clear(root: Path) -> None:
+    """Remove all but the folder `DRAFT` itself, which marks the rest as leftovers until they are gone."""
+    for path in [*root.iterdir(), *root.glob(f"{DRAFT}/*")]:
+        if path != root / DRAFT:
+            files.remove(path)
+
+
 @contextmanager
 def _claimed(root: Path) -> Iterator[None]:
-    """Lay out the folders of a new store, and take them away again on failure."""
+    """Lay out the folders of a new store, over any that a killed creator left, and take them away on failure."""
     taken = InvalidArgument(f"{root} already exists; choose a new path or an empty folder.")
     missing = [path for path in (root, *root.parents) if not path.exists()]
-    if not missing and (not root.is_dir() or any(root.iterdir())):
+    if not missing and not root.is_dir():
         raise taken
     ours = False
-    try:
-        root.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
         try:
-            (root / FOLDERS[0]).mkdir()  # Only one of two racing creators succeeds.
-        except FileExistsError:
-            raise taken from None
-        ours = True
-        for folder in FOLDERS[1:]:
-            (root / folder).mkdir()
-        for path in missing:
-            files.sync(path.parent)
-        yield
-    except BaseException:
-        with suppress(OSError):
-            for path in root.iterdir() if ours else ():
-                files.remove(path)
-            for path in missing:
-                path.rmdir()
-        raise
+            root.mkdir(parents=True, exist_ok=True)
+            stack.callback(os.close, descriptor := os.open(root, os.O_RDONLY))
+            try:
+                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # Only one of two racing creators succeeds.
+            except BlockingIOError:
+                missing = []
+                raise taken from None
+            names = {path.name for path in root.iterdir()}
+            if names and not {DRAFT} <= names <= {DRAFT, *FOLDERS}:
+                raise taken
+            ours = True
+            (root / DRAFT).mkdir(exist_ok=True)
+            for path in (root / DRAFT, *missing):
+                files.sync(path.parent)
+            _clear(root)
+            for folder in FOLDERS:
+                (root / folder).mkdir()
+            yield
+        except BaseException:
+            with suppress(OSError):
+                if ours:
+                    _clear(root)
+                    files.remove(root / DRAFT)
+                for path in missing:
+                    path.rmdir()
+            raise

@@ -1,5 +1,6 @@
 """The one way in which a store changes: new files first, then a single LMDB commit."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -11,7 +12,7 @@ import numpy as np
 from . import files, index
 from .builder import Builder, fill, is_small
 from .catalog import Records, digests, note_generation
-from .errors import Busy, Error, WriteFailed
+from .errors import Busy, Error, InvalidArgument, WriteFailed
 from .head import Head
 from .manifest import FOLDERS, Blob, IndexEntry, SegmentEntry
 from .quantizer import Quantizer
@@ -49,6 +50,8 @@ def exclusive(head: Head, timeout: float | None) -> Iterator[Version]:
     """Hold the writer's lock. Files that no commit needs are removed before and after."""
     import filelock
 
+    if timeout is not None and math.isnan(timeout):
+        raise InvalidArgument("The time to wait for another writer must be a number of seconds, not NaN.")
     if not head.catalog.writable:
         raise WriteFailed(f"{head.root} is read-only; copy it to a writable place to change it.")
     lock = filelock.FileLock(head.root / "writer.lock", thread_local=False)
@@ -58,6 +61,9 @@ def exclusive(head: Head, timeout: float | None) -> Iterator[Version]:
                 stack.enter_context(lock.acquire(timeout=-1 if timeout is None else timeout))
             except filelock.Timeout:
                 raise Busy(f"Another writer holds {head.root}; try again when it has finished.") from None
+            # A writer killed inside LMDB's commit may leave it durable but hidden from readers, so that its files
+            # look unused. Beginning a write transaction reveals it.
+            head.catalog.begin(write=True).close()
             _remove_unused(head)
         try:
             yield head.version()
@@ -159,10 +165,10 @@ class Transaction:
         due = [bool(quantizer or entry.dead_sentences or is_small(entry)) for entry in entries]
         runs = [run for run in _runs(due) if quantizer or len(run) > 1 or entries[run.start].dead_sentences]
         self.rewrite(runs, quantizer)
-        indexes = index.purged(self.version)
+        indexes = self.version.manifest.indexes
         if quantizer and "tokens" in indexes:
-            indexes["tokens"] = IndexEntry()
-        self.update(indexes=indexes)
+            self.update(indexes={**indexes, "tokens": IndexEntry()})
+        self.update(indexes=index.purged(self.version))
 
 
 def _copy_live(version: Version, number: int, builder: Builder, quantizer: Quantizer | None) -> None:

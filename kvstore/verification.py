@@ -70,7 +70,9 @@ def find_damage(root: Path) -> list[Damage]:
         with closing(Head(root)) as head:
             version, records = head.pin()
             with closing(records):
-                found += _check_files(version)
+                damaged = list(_check_files(version))
+                needed = head.version().manifest.names()  # A later commit may be removing the rest.
+                found += (damage for damage in damaged if Path(damage.path).parts[1] in needed)
                 _check_ids(version, records)
     except Corruption as error:
         found.append(Damage(_CATALOG, error.problem, _RESTORE))

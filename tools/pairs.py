@@ -1,11 +1,10 @@
 """`knnmt pairs`: show what a file would add to a store."""
 
-import json
-import sys
 from pathlib import Path
 
 import click
 from kvstore_tools.console import say
+from kvstore_tools.streams import write_json_lines
 
 
 @click.command()
@@ -20,11 +19,6 @@ def pairs(file: Path, source_lang: str, target_lang: str) -> None:
     from translate.formats import Summary, read_memory
 
     summary = Summary()
-    for pair in read_memory(file, source_lang, target_lang, summary):
-        record = {name: value for name, value in vars(pair).items() if value is not None}
-        line = json.dumps(record, ensure_ascii=False)
-        for separator in "\x85\u2028\u2029":  # Some readers end a line at these.
-            line = line.replace(separator, f"\\u{ord(separator):04x}")
-        sys.stdout.buffer.write(line.encode() + b"\n")
-    sys.stdout.buffer.flush()
+    found = read_memory(file, source_lang, target_lang, summary)
+    write_json_lines({name: value for name, value in vars(pair).items() if value is not None} for pair in found)
     say(str(summary))

@@ -111,12 +111,12 @@ def _explained(damage: "kvstore.Damage") -> str:
     return "\n  ".join([*lines, damage.remedy])
 
 
-def _line(sentence: "kvstore.Sentence", keys: bool) -> str:
+def _record(sentence: "kvstore.Sentence", keys: bool) -> dict[str, Any]:
     record = {"id": sentence.id, "tags": sentence.tags, "text": sentence.text, "values": sentence.values.tolist()}
     if keys:
         record["keys"] = sentence.keys.tolist()
         record["vector"] = None if sentence.vector is None else sentence.vector.tolist()
-    return json.dumps(record, ensure_ascii=False)
+    return record
 
 
 @main.command()
@@ -126,7 +126,7 @@ def _line(sentence: "kvstore.Sentence", keys: bool) -> str:
 def get(path: Path, ids: tuple[str, ...], keys: bool) -> None:
     """Print sentences as JSON Lines."""
     with _open(path).snapshot() as view:
-        click.echo("\n".join([_line(view.get(id), keys) for id in ids]).encode())
+        streams.write_json_lines([_record(view.get(id), keys) for id in ids])
 
 
 @main.command()
@@ -136,9 +136,7 @@ def get(path: Path, ids: tuple[str, ...], keys: bool) -> None:
 @keys_option
 def export(path: Path, output: Path | None, tags: tuple[str, ...], keys: bool) -> None:
     """Print all sentences as JSON Lines, in write order."""
-    sentences = _open(path).sentences(tags)
-    with streams.output(output) as out:
-        out.writelines(f"{_line(sentence, keys)}\n".encode() for sentence in sentences)
+    streams.write_json_lines((_record(sentence, keys) for sentence in _open(path).sentences(tags)), output)
 
 
 @main.command()
@@ -158,7 +156,10 @@ def delete(path: Path, ids: tuple[str, ...], tags: tuple[str, ...], wait: float)
         unknown = [f"id {id!r}" for id in ids if id not in store]
         unknown += [f"tag {tag!r}" for tag in sorted(set(tags).difference(store.tags() if tags else ()))]
         if unknown:
-            raise click.ClickException(f"{path} has no sentence with {', '.join(unknown)}; nothing was deleted.")
+            raise click.ClickException(
+                f"{path} has no sentence with {', '.join(unknown)}, so nothing was deleted; "
+                "`kvstore export` lists the ids and tags."
+            )
         before = len(store)
         for id in ids:
             writer.delete(id)
@@ -173,7 +174,9 @@ def _trained(store: "kvstore.Store", spec: str) -> "kvstore.Quantizer":
     import kvstore
 
     if store.quantizer is not None:
-        raise click.ClickException(f"{store.path} is already quantised, with {store.quantizer.spec}.")
+        raise click.ClickException(
+            f"{store.path} is already quantised, with {store.quantizer.spec}; leave out --quantizer."
+        )
     with store.snapshot() as view:
         share, chooser = _TRAINING_TOKENS / max(view.tokens, 1), random.Random(0)
         keys = [view.get(id).keys for id in view.ids() if chooser.random() < share]
@@ -188,7 +191,7 @@ def compact(path: Path, spec: str | None, wait: float) -> None:
     """Erase deleted and replaced sentences from the disk."""
     store = _open(path)
     before = store.describe()["total_bytes"]
-    store.compact(_trained(store, spec) if spec else None, wait)
+    store.compact(_trained(store, spec) if spec is not None else None, wait)
     say(f"Compacted {path} from {_size(before)} to {_size(store.describe()['total_bytes'])}.")
     if spec:
         say("Quantising changes distances, so fit any settings that depend on them again (`knnmt tune`).")
@@ -207,14 +210,15 @@ def merge(path: Path, sources: tuple[Path, ...], wait: float) -> None:
     import kvstore
 
     others = [_open(source) for source in sources]
-    first = _open(path) if path.exists() else others[0]
+    exists = path.exists() and (not path.is_dir() or any(path.iterdir()))
+    first = _open(path) if exists else others[0]
     for other in others:
         if other.metadata.get("identity") != first.metadata.get("identity"):
             raise click.ClickException(
                 f"{other.path} was made with another model or other settings than {first.path}; "
                 "compare their metadata with `kvstore inspect`."
             )
-    if path.exists():
+    if exists:
         first.merge(*others, timeout=wait)
     else:
         with (

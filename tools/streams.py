@@ -1,15 +1,16 @@
-"""Input that is translated as it arrives, and output files that appear whole."""
+"""Input that is translated as it arrives, JSON Lines, and output files that appear whole."""
 
+import json
 import os
 import queue
 import shutil
 import sys
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import click
 
@@ -54,6 +55,17 @@ def standard_input() -> IO[bytes]:
     return os.fdopen(os.dup(sys.stdin.fileno()), "rb")
 
 
+def write_json_lines(records: Iterable[Mapping[str, Any]], path: Path | None = None) -> None:
+    """Write a line of UTF-8 JSON per record to `output(path)`."""
+    with output(path) as stream:
+        for record in records:
+            line = json.dumps(record, ensure_ascii=False)
+            for separator in "\x85\u2028\u2029":  # Some readers end a line at these.
+                line = line.replace(separator, f"\\u{ord(separator):04x}")
+            stream.write(f"{line}\n".encode())
+        stream.flush()
+
+
 @contextmanager
 def output(path: Path | None) -> Iterator[IO[bytes]]:
     """Standard output, or a file that replaces `path` only if the block succeeds."""
@@ -73,10 +85,15 @@ def output(path: Path | None) -> Iterator[IO[bytes]]:
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path that is renamed to `path` if the block succeeds."""
+    """Yield a path that is durably renamed to `path` if the block succeeds."""
     path = path.resolve()
     if not path.parent.is_dir():
         raise click.ClickException(f"The folder {path.parent} does not exist; create it first.")
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
         yield Path(folder, path.name)
         Path(folder, path.name).replace(path)
+    descriptor = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -6,6 +6,7 @@ leaves too long a tail indexes it, together with the newest parts unless they ar
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import groupby
 from types import ModuleType
 
 import numpy as np
@@ -28,7 +29,7 @@ def new_entry(name: str, field: str | None) -> IndexEntry:
     if name == "lexical" and not isinstance(field, str):
         raise InvalidArgument("The lexical index needs the name of the text field to index, such as 'source'.")
     if name != "lexical" and field is not None:
-        raise InvalidArgument(f"The {name} index takes no field.")
+        raise InvalidArgument(f"The {name} index takes no field; leave it out.")
     return IndexEntry({"field": field} if field is not None else {})
 
 
@@ -47,20 +48,25 @@ def _extended(version: Version, kind: ModuleType, entry: IndexEntry) -> IndexEnt
 
 
 def purged(version: Version) -> dict[str, IndexEntry]:
-    """The indexes without any trace of dead sentences: each loses its parts from the first that has one."""
-    indexes = {}
-    for name, entry in version.manifest.indexes.items():
-        stale = (
-            number
-            for number, part in enumerate(entry.parts)
-            if len(KINDS[name].members(version, part.start, part.stop)) != part.sentences
-        )
-        indexes[name] = replace(entry, parts=entry.parts[: next(stale, None)])
-    return indexes
+    """The indexes without any trace of dead sentences. Parts that hold none stay as they are."""
+    return {name: _purged(version, KINDS[name], entry) for name, entry in version.manifest.indexes.items()}
+
+
+def _purged(version: Version, kind: ModuleType, entry: IndexEntry) -> IndexEntry:
+    def is_stale(part: PartEntry) -> bool:
+        return len(kind.members(version, part.start, part.stop)) != part.sentences
+
+    parts: list[PartEntry] = []
+    for stale, group in groupby(entry.parts, is_stale):
+        run = list(group)
+        parts += _build(version, kind, entry, run[0].start, run[-1].stop) if stale else run
+    return replace(entry, parts=tuple(parts))
 
 
 def _build(version: Version, kind: ModuleType, entry: IndexEntry, start: int, stop: int) -> Iterator[PartEntry]:
     members = kind.members(version, start, stop)
+    if not len(members):
+        return
     pieces = np.array_split(members, -(-len(members) // kind.capacity(version)))
     edges = [start, *(int(piece[0]) for piece in pieces[1:]), stop]
     for number, serials in enumerate(pieces):

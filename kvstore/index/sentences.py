@@ -48,7 +48,7 @@ def build(version: Version, serials: np.ndarray, settings: dict[str, str], folde
     index = faiss.IndexIVFPQFastScan(coarse, dim, coarse.ntotal, subspaces, 4)
     index.by_residual = False  # One lookup table then serves all of a query's lists.
     index.pq.cp.min_points_per_centroid = 1
-    index.train(points)
+    index.train(np.resize(points, (max(len(points), index.pq.ksub), dim)))  # FAISS needs a point per centroid.
     for batch in _batches(serials):
         index.add_with_ids(_padded(version.vectors(batch), dim), batch)
     ivf.save(index, folder)

@@ -88,16 +88,18 @@ def _load(part: Part) -> _Loaded:
         return _Loaded(ivf.load(part), arrays["serials"], arrays["offsets"], arrays["values"])
 
 
+def _live_tokens(version: Version, part: Part) -> Any:
+    loaded = part.loaded(_load)
+    live = version.allowed(None)[loaded.serials]
+    return None if live.all() else ivf.selector(np.repeat(live, np.diff(loaded.offsets)))
+
+
 def search(version: Version, part: Part, queries: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
     """Distances, values, serials and positions, each (Q, k), for (Q, D) queries. Padding is inf and -1."""
     faiss = ivf.library()
     index, serials, offsets, values = part.loaded(_load)
-
-    def live_tokens() -> Any:
-        live = version.allowed(None)[serials]
-        return None if live.all() else ivf.selector(np.repeat(live, np.diff(offsets)))
-
-    selector = version.cached(("tokens", part.entry.name), live_tokens)
+    # One cache entry for all parts, since every search visits each of them.
+    selector = version.cached("tokens", lambda: {p: _live_tokens(version, p) for p in version.parts["tokens"]})[part]
     parameters = faiss.SearchParametersIVF(nprobe=min(_PROBES, index.nlist), sel=selector)
     points = version.quantizer.project(queries) if version.quantizer else queries
     distances, tokens = index.search(points, k, params=parameters)

@@ -1,4 +1,6 @@
 import json
+import os
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
@@ -86,3 +88,29 @@ def test_verify_reports_damage_and_fails(run, store):
 
 def test_a_missing_store_is_one_line(run, tmp_path):
     assert run("inspect", path=tmp_path / "nothing", code=1).startswith("Error: There is no store at")
+
+
+def test_a_record_is_one_line_for_any_reader(run, store):
+    text = {"source": "a\nb\x85c\u2028d\u2029ü"}
+    with store.writer() as writer:
+        writer.put("breaks", **{**sentence(0, 0), "text": text, "tags": ["breaks"]})
+    for output in (run("get", "breaks"), run("export", "--tag", "breaks")):
+        assert [json.loads(line)["text"] for line in output.splitlines()] == [text]
+
+
+def test_an_output_file_is_synced_and_then_its_name(run, tmp_path):
+    target, synced = tmp_path / "all.jsonl", []
+    with mock.patch("os.fsync", lambda descriptor: synced.append((os.fstat(descriptor).st_ino, target.exists()))):
+        run("export", "-o", target)
+    assert synced == [(target.stat().st_ino, False), (tmp_path.stat().st_ino, True)]
+
+
+def test_bad_option_values_are_named(run):
+    assert "number of seconds" in run("compact", "--wait", "nan", code=1)
+    assert "Unknown quantizer" in run("compact", "--quantizer", "", code=1)
+
+
+def test_merge_fills_an_empty_folder(run, store, tmp_path):
+    (tmp_path / "empty").mkdir()
+    run("merge", store.path, path=tmp_path / "empty")
+    assert run("export", path=tmp_path / "empty") == run("export")

@@ -1,13 +1,17 @@
 """Short runs of the scenarios in benchmarks/crashes.py, and damage to chosen bytes."""
 
+import os
 import random
+import shutil
+import signal
+from contextlib import closing
 from unittest import mock
 
 import pytest
 
 import kvstore
 from benchmarks import crashes, workload
-from kvstore.catalog import digests
+from kvstore.catalog import Records, digests
 from kvstore.verification import find_damage
 
 from .contents import assert_holds, fill, put_all, sentence
@@ -58,6 +62,46 @@ def test_the_power_cut_notices_a_missing_sync(original, scaled_down):
 
 def test_killed_writers_lose_no_commit_and_disturb_no_reader(original, scaled_down):
     assert crashes.kills(original, 4, seed=0, readers=1)["snapshots read"] > 0
+
+
+def _die_between_committing_and_announcing(path):
+    """LMDB writes a commit's header and then, still holding its mutex, the number that readers follow."""
+
+    def commit(records, real=Records.commit):
+        with (path / "catalog/lock.mdb").open("r+b", buffering=0) as lock:
+            announced = lock.read(16)
+            real(records)
+            with closing(store._head.catalog.begin(write=True)):
+                os.pwrite(lock.fileno(), announced, 0)
+                signal.raise_signal(signal.SIGKILL)
+
+    with kvstore.Store.open(path) as store, mock.patch.object(Records, "commit", commit):
+        fill(store, [2])
+
+
+def test_the_next_writer_keeps_the_files_of_a_commit_that_was_never_announced(store):
+    fill(store, [1])
+    child = crashes.processes.Process(target=_die_between_committing_and_announcing, args=(store.path,))
+    child.start()
+    child.join()
+    assert child.exitcode == -signal.SIGKILL
+    assert_holds(store, {1: 0})
+    with store.writer():
+        pass
+    assert_holds(store, {1: 0, 2: 0})
+
+
+def test_a_killed_creation_leaves_a_store_or_room_for_one(tmp_path):
+    outcomes = crashes.killed_creations(tmp_path)
+    assert outcomes["created again"] > 5
+    assert outcomes["opened"] > 0
+
+
+def test_creating_never_overwrites_a_store_that_lost_its_catalog(copy):
+    shutil.rmtree(copy / "catalog")
+    with pytest.raises(kvstore.InvalidArgument, match="already exists"):
+        kvstore.Store.create(copy, workload.DIM)
+    assert list(copy.glob("segments/*"))
 
 
 def test_a_swallowed_write_failure_is_never_committed(store, scaled_down):

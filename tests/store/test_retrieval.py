@@ -1,3 +1,4 @@
+from contextlib import ExitStack
 from unittest import mock
 
 import numpy as np
@@ -175,3 +176,59 @@ def test_a_gpu_index_is_filtered_afterwards(store, scaled_down):
     ):
         assert again.nearest(queries, 5, tags=["tag0", "tag1"]) == expected
     on_gpu.assert_called_once()
+
+
+def part_names(store):
+    return {name: [part.name for part in index.parts] for name, index in store._current().manifest.indexes.items()}
+
+
+@pytest.fixture
+def in_parts(store, scaled_down):
+    """Sentences 0 to 59, in three parts of each index."""
+    with ExitStack() as stack:
+        for kind in kvstore.index.KINDS.values():
+            stack.enter_context(mock.patch.object(kind, "capacity", return_value=20))
+        store.attach("lexical", field="source")
+        store.attach("tokens")
+        fill(store, range(60))
+        yield store
+
+
+@pytest.mark.parametrize("deleted", [1, 19, 20])
+@pytest.mark.parametrize("part", [0, 1, 2])
+def test_compaction_rebuilds_only_the_parts_with_dead_sentences(in_parts, part, deleted):
+    store, dead = in_parts, range(20 * part, 20 * part + deleted)
+    before = part_names(store)
+    with store.writer() as writer:
+        for n in dead:
+            writer.delete(str(n))
+    store.compact()
+    for name, parts in part_names(store).items():
+        assert set(before[name]) - set(parts) == {before[name][part]}
+        assert len(parts) == 2 + (deleted < 20)
+    live = [str(n) for n in range(60) if n not in dead]
+    puts = [sentence(int(id), 0) for id in live]
+    assert store.nearest([put["vector"] for put in puts], 1) == [[id] for id in live]
+    assert store.nearest(texts=[f"word{id}" for id in live]) == [[id] for id in live]
+    assert store.search([[put["keys"][0] for put in puts]], 1).sentence_ids == [[[id] for id in live]]
+
+
+def test_merging_small_segments_rebuilds_no_part(in_parts):
+    before = part_names(in_parts)
+    for n in range(60, 69):
+        fill(in_parts, [n])
+    assert in_parts.describe()["segments"] < 2 + 9
+    assert part_names(in_parts) == before
+
+
+def test_filters_are_made_once_however_many_token_parts_there_are(store, scaled_down):
+    store.attach("tokens")
+    with mock.patch("kvstore.index.tokens.capacity", return_value=2):
+        fill(store, range(80))
+    with store.writer() as writer:
+        for n in range(0, 80, 2):
+            writer.delete(str(n))
+    with mock.patch("kvstore.index.ivf.selector", wraps=kvstore.index.ivf.selector) as selector:
+        for _ in range(2):
+            store.search(np.zeros((1, 1, DIM)))
+    assert selector.call_count == 40

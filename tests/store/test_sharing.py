@@ -10,6 +10,7 @@ import pytest
 
 import kvstore
 from benchmarks import workload
+from kvstore import verification
 
 from .contents import DIM, assert_holds, fill, put_all
 
@@ -119,3 +120,28 @@ def test_segments_hold_no_file_descriptors(store, scaled_down):
     fill(store, range(200))
     store.fetch([list(store.ids())])
     assert len(os.listdir("/dev/fd")) < before + 8  # noqa: PTH208
+
+
+def test_verify_ignores_files_that_a_compaction_is_removing(store):
+    fill(store, [1, 2])
+    fill(store, [2], step=1)
+    real = verification._check_files
+
+    def late(version):
+        with mock.patch("kvstore.files.remove"):
+            store.compact()
+        (version.segments[0].folder / "codes/zarr.json").unlink()  # The removal has only begun.
+        return real(version)
+
+    with mock.patch.object(verification, "_check_files", late):
+        assert verification.find_damage(store.path) == []
+
+
+def test_a_store_that_is_being_created_is_not_taken_over(tmp_path):
+    def late(*args, real=kvstore.store.Catalog.create):
+        with pytest.raises(kvstore.InvalidArgument, match="already exists"):
+            kvstore.Store.create(tmp_path / "s", DIM + 1)
+        real(*args)
+
+    with mock.patch("kvstore.store.Catalog.create", late), kvstore.Store.create(tmp_path / "s", DIM) as store:
+        assert (store.dim, store.metadata) == (DIM, {})
