@@ -27,6 +27,12 @@ def test_prose_has_no_placeholders(prose):
     assert placeholders(prose) == []
 
 
+@pytest.mark.parametrize("output", ["Z1 %50 Z2", "Z1 20 %ige Z2", "Z1 5% d Z2%", "%Z1 %n Z2 %5.2f", "Z1%ig Z2 100%%"])
+def test_a_format_string_still_takes_its_arguments(output):
+    formatted = masker.mask("%s of %d").restore(output) % ("<name>", 7)
+    assert "<name>" in formatted and "7" in formatted
+
+
 @pytest.mark.parametrize(
     ("source", "seen", "output", "expected"),
     [
@@ -50,6 +56,22 @@ def test_prose_has_no_placeholders(prose):
         ("from %1 to %2", "from Z1 to Z2", "von Z1 bis Z1", "von %1 bis %2"),
         ("read %s", "read Z1", "lies Z1 Z1 Z7 %d", "lies %s"),
         ("plain", "plain", "Z1 schlicht", "schlicht"),
+        ("plain", "plain", "schlicht %s", "schlicht"),
+        # Prose that looks like a placeholder stays, in a form that the source's format allows.
+        ("50% off", "50% off", "%50 indirim", "%50 indirim"),
+        ("a 20% solution", "a 20% solution", "eine 20 %ige Lösung", "eine 20 %ige Lösung"),
+        ("{n} is 100% new", "Z1 is 100% new", "Z1 %100 yeni", "{n} %100 yeni"),
+        ("20 dollars", "20 dollars", "20 $US", "20 $US"),
+        ("%s is half full", "Z1 is half full", "Z1 %50 dolu", "%s %%50 dolu"),
+        ("%d percent done", "Z1 percent done", "Z1 % fertig", "%d %% fertig"),
+        ("%1 is 50% full", "Z1 is 50% full", "Z1 %50 dolu", "%1 % 50 dolu"),
+        ("%s is 50% full", "Z1 is 50% full", "Z1 ist 50% voll", "%s ist 50% voll"),
+        ("%s at www.a.org", "Z1 at Z2", "Z1 bei Z2%", "%s bei www.a.org %%"),
+        # Windows paths, commands and Apple's plural variables.
+        (r"see C:\Program Files\App\a.txt.", "see Z1.", "siehe Z1.", r"siehe C:\Program Files\App\a.txt."),
+        (r"open \\server\share now", "open Z1 now", "jetzt Z1 öffnen", r"jetzt \\server\share öffnen"),
+        (r"use \section here", "use Z1 here", "hier Z1 nutzen", r"hier \section nutzen"),
+        ("copy %#@files@ now", "copy Z1 now", "jetzt Z1 kopieren", "jetzt %#@files@ kopieren"),
     ],
 )
 def test_restore(source, seen, output, expected):
@@ -89,7 +111,14 @@ outputs = st.lists(st.sampled_from([*PARTS, "Z1", "Z2", "Z3", " Z4 "]), max_size
 def test_any_output_restores_to_the_placeholders_of_the_source(source, output):
     masked = masker.mask(source)
     restored = masked.restore(output)
-    assert Counter(placeholders(restored)) == Counter(placeholders(source))
+    added = Counter(placeholders(restored))
+    added.subtract(placeholders(source))
+    if added["%%"] > 0:  # A percent sign of the prose, escaped.
+        del added["%%"]
+    if not any(found.startswith("%") for found in placeholders(source)):  # Not a format string: "%11" is prose.
+        assert not [found for found in added if added[found] and not found.startswith("%")]
+    else:
+        assert not any(added.values())
     assert sorted(re.findall(r"Z\d", restored)) == sorted(re.findall(r"Z\d", source))
     assert not re.search(r"[<>{}\\`…ñ\t\n]", masked.text)
     assert masker.mask_pair(source, output)[0] == masked.text

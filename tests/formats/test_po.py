@@ -133,3 +133,19 @@ def test_msgfmt_accepts_a_filled_file(write):
     filled, _ = fill(write("a.po", HEADER + DONE + TODO), "en", "de", translate)
     command = ["msgfmt", "--check", "--use-fuzzy", "-o", "-", write("b.po", filled)]
     assert "dogß".encode() in subprocess.check_output(command)
+
+
+@pytest.mark.parametrize("languages", [("de", "en"), ("en", "de")])
+def test_a_catalogue_into_english_is_english_unless_it_states_its_source(read, languages):
+    header, entry = HEADER.replace("de_DE", "en_GB"), 'msgid "Color"\nmsgstr "Colour"\n'
+    with pytest.raises(InputError, match=r"languages are en, en_GB.*X-Source-Language"):
+        read("a.po", header + entry, *languages)
+    assert read("a.po", header + entry, "en", "en-GB") == [("Color", "Colour")]
+    assert read("a.po", header + entry, "en-GB", "en") == [("Colour", "Color")]
+    stated = header + '"X-Source-Language: de\\n"\nmsgid "de"\nmsgstr "en"\n'
+    assert read("a.po", stated, *languages) == [languages]
+
+
+def test_a_catalogue_that_states_no_language_is_not_swapped(read):
+    with pytest.raises(InputError, match="states no language"):
+        read("a.po", 'msgid "Farbe"\nmsgstr "Colour"\n', "de", "en")

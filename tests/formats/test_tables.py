@@ -100,3 +100,73 @@ def test_pairs_command(write):
 def test_reading_files_loads_no_model_library():
     code = "import sys, translate.formats; print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def one_row(header):
+    """A table whose cells name their columns."""
+    return f"{header}\n{header.replace(',', '!,')}!\n"
+
+
+@pytest.mark.parametrize(
+    ("header", "target", "expected"),
+    [
+        ("ID,English,Indonesian", "id", "Indonesian"),
+        ("ID,en,id-ID", "id", "id-ID"),
+        ("ID,en,Target", "id", "Target"),
+        ("id,en", "id", "id"),
+        ("key,en,de,id", "id", "id"),
+        ("No.,English,Norwegian", "no", "Norwegian"),
+        ("No,en,Target", "no", "Target"),
+        ("en,de,no", "no", "no"),
+        ("en,pt-PT,pt-BR", "pt-BR", "pt-BR"),
+        ("en,pt-PT,pt-BR,pt", "pt", "pt"),
+        ("en,zh,zh-Hant", "zh-TW", "zh-Hant"),
+        ("en,de_notes,de-DE", "de", "de-DE"),
+        ("en,de (notes),de", "de", "de"),
+        ("en,de_notes,target", "de", "target"),
+        ("en,translation,target", "de", "target"),
+        ("en-GB,en-US", "en-GB", "en-GB"),
+        ("source_de,target_en", "de", "source_de"),
+        ("Source (German),Target (English)", "de", "Source (German)"),
+        ("source_id,source_en,de_target", "de", "de_target"),
+    ],
+)
+def test_the_best_named_column_wins(read, header, target, expected):
+    assert [text for _, text in read("a.csv", one_row(header), "en", target)] == [f"{expected}!"]
+
+
+@pytest.mark.parametrize(
+    ("header", "target", "message"),
+    [
+        ("en,pt-BR,pt-PT", "pt", "'pt-BR' and 'pt-PT' fit pt equally"),
+        ("en,zh-CN,zh-TW", "zh", "'zh-CN' and 'zh-TW' fit zh equally"),
+        ("source,target,target", "de", "'target' and 'target' fit de equally"),
+        ("ID,English,German", "id", "'ID' may hold ids"),
+        ("No,English,German", "no", "'No' may hold ids"),
+        ("No.,English,German", "no", "languages are English, German"),
+        ("en,de_notes", "de", "languages are en\\."),
+        ("source_de,target_en", "fr", "languages are de, en"),
+    ],
+)
+def test_doubtful_columns_are_refused(read, header, target, message):
+    with pytest.raises(InputError, match=message):
+        read("a.csv", one_row(header), "en", target)
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.csv"])
+def test_rows_that_state_their_languages(read, name):
+    names = ["source_lang", "target_lang", "source", "target"]
+    rows = [["en", "de", "yes", "ja"], ["de", "en-GB", "nein", "no"], ["en", "fr", "yes", "oui"]]
+    lines = map(",".join, [names, *rows])
+    if name == "a.jsonl":
+        lines = (json.dumps(dict(zip(names, row, strict=True))) for row in rows)
+    content = "\n".join(lines)
+    assert read(name, content) == [("yes", "ja"), ("no", "nein")]
+    assert read.skipped == {"without both languages": 1}
+    with pytest.raises(InputError, match="languages are de, en, en-GB, fr"):
+        read(name, content, "en", "es")
+
+
+def test_rows_above_the_header_are_counted(read):
+    assert read("a.tsv", "yes\tja\nno\tnein\n\nsource\ttarget\ncat\tKatze\n") == [("cat", "Katze")]
+    assert read.skipped == {"above the header": 2}

@@ -122,3 +122,36 @@ def test_any_output_gives_a_target_with_exactly_the_codes_of_the_source(write, o
     target = etree.fromstring(fill(path, "en", "de", lambda _: [output])[0]).find(".//{*}target")
     assert sorted(code.get("id") for code in target.iterdescendants()) == ["a", "b", "c"]
     assert "".join(target.itertext()).count("word") == output.count("word")
+
+
+@pytest.mark.parametrize(
+    ("deleted", "added"),
+    [
+        ('mtype="x-sdl-deleted"', 'mtype="x-sdl-added"'),
+        ('xmlns:mq="MQXliff" mtype="x-mq-tc" mq:tctype="del"', 'xmlns:mq="MQXliff" mtype="x-mq-tc" mq:tctype="ins"'),
+    ],
+)
+def test_tracked_changes_are_read_as_accepted(read, deleted, added):
+    old = f'<mrk {deleted}>old<x id="1"/></mrk>'
+    body = unit(f"<source>a</source><target>b {old}<mrk {added}>new</mrk>.</target>")
+    assert read("a.xlf", xliff1(body + unit(f"<source>c</source><target>{old}</target>"))) == [("a", "b new.")]
+    assert read.skipped == {"untranslated": 1}
+
+
+@pytest.mark.parametrize(
+    ("state", "approved", "reason"),
+    [
+        ('state="new"', "no", "untranslated"),
+        ('state="needs-translation"', "no", "untranslated"),
+        ('state-qualifier="fuzzy-match"', "no", "fuzzy"),
+        ('state="needs-review-translation" state-qualifier="tm-suggestion"', "no", "fuzzy"),
+        ('state-qualifier="leveraged-mt"', "no", "machine-translated and not reviewed"),
+        ('state="translated" state-qualifier="rejected-inaccurate"', "no", "rejected"),
+        ('state="final" state-qualifier="fuzzy-match"', "no", None),
+        ('state-qualifier="fuzzy-match"', "yes", None),
+        ('state-qualifier="exact-match"', "no", None),
+    ],
+)
+def test_unconfirmed_targets_are_skipped_and_counted(read, state, approved, reason):
+    content = xliff1(unit(f"<source>a</source><target {state}>b</target>", f' approved="{approved}"'))
+    assert (read("a.xlf", content), read.skipped) == (([], {reason: 1}) if reason else ([("a", "b")], {}))

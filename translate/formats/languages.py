@@ -40,10 +40,19 @@ def distance(tag: str, wanted: str) -> int | None:
         return None
     if have == want:
         return 0
-    if not (have.script or have.territory) or not (want.script or want.territory):
+    if not (want.script or want.territory):
         return 1
+    same_script = have.maximize().script == want.maximize().script
+    if not (have.script or have.territory):
+        return 1 if same_script else 3  # For zh-TW, zh-Hant is nearer than zh.
     regions_differ = have.territory and want.territory and have.territory != want.territory
-    return None if regions_differ or have.maximize().script != want.maximize().script else 2
+    return None if regions_differ or not same_script else 2
+
+
+def is_valid(tag: str) -> bool:
+    """Whether every part of `tag` is registered. "de_notes" is well formed, but not valid."""
+    language = _parse(tag)
+    return language is not None and language.is_valid()
 
 
 def is_common(tag: str) -> bool:
@@ -74,10 +83,14 @@ class LanguagePair:
 
     def direction(self, source: str | None, target: str | None) -> int:
         """1 if a bilingual file runs the way asked for, -1 if the other way, 0 if it has other languages."""
+        fits = []
         for sign, (first, second) in ((1, (self.source, self.target)), (-1, (self.target, self.source))):
-            if distance(source or first, first) is not None and distance(target or second, second) is not None:
-                self.found = True
-                return sign
+            near, far = distance(source or first, first), distance(target or second, second)
+            if near is not None and far is not None:
+                fits.append((near + far, sign))
+        if fits:  # Both ways may fit two variants of one language.
+            self.found = True
+            return min(fits, key=lambda fit: fit[0])[1]
         self.seen.update(tag for tag in (source, target) if tag)
         return 0
 

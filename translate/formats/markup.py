@@ -95,7 +95,9 @@ class Codes:
         yield Part(element.text or "")
         for child in element:
             kind = local_name(child)
-            if kind in ("g", "pc"):
+            if kind == "mrk" and _deleted(child):
+                pass
+            elif kind in ("g", "pc"):
                 opener = self._name(child, "g", "<g{}>")
                 yield Part(opener, child, "start")
                 yield from self._walk(child)
@@ -132,6 +134,11 @@ class Codes:
 
 def has_text(parts: list[Part]) -> bool:
     return any(part.element is None and part.text.strip() for part in parts)
+
+
+def _deleted(mark: Element) -> bool:
+    """Whether a mark holds a tracked deletion of Trados or memoQ."""
+    return mark.get("mtype") == "x-sdl-deleted" or mark.get("{MQXliff}tctype") == "del"
 
 
 def _protected(mark: Element) -> bool:

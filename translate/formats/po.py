@@ -35,11 +35,11 @@ class _Header:
             self.singular, self.only_for_one = 0, True
 
     def direction(self, languages: LanguagePair, path: FilePath) -> int:
-        # A catalogue that translates into English cannot be in English itself.
-        into_english = re.match(r"en(?![a-z])", self.target or "", re.IGNORECASE)
-        direction = languages.direction(self.source or (None if into_english else "en"), self.target)
+        direction = languages.direction(self.source or "en", self.target)
         if not direction:
             raise languages.refusal(path, "" if self.source else _HINT)
+        if direction < 0 and not (self.source or self.target):  # Nothing shows that it runs the other way.
+            raise InputError(f"{path} states no language; add a Language field to its header.{_HINT}")
         return direction
 
     def sources(self, entry: Entry, count: int) -> list[str]:

@@ -13,6 +13,14 @@ from translate.formats.records import Unit
 REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
 REVIEW_2 = {"state": "translated", "subState": "subset-knn:needs-review"}
 
+_AWAITING = ("new", "needs-translation", "initial")
+_CONFIRMED = ("translated", "signed-off", "final")
+_MACHINE = "machine-translated and not reviewed"
+_SUGGESTED = {
+    **dict.fromkeys(("fuzzy-match", "id-match", "tm-suggestion"), "fuzzy"),
+    **dict.fromkeys(("mt-suggestion", "leveraged-mt"), _MACHINE),
+}
+
 
 class Segment(NamedTuple):
     source: Element
@@ -52,13 +60,27 @@ def is_empty(element: Element | None) -> bool:
 def is_source_copy(holder: Element, segment: Segment) -> bool:
     """Whether the target only repeats the source, under a state that says it awaits translation."""
     source, target = Codes().pair(*segment)
-    return source == target and _marked(holder).get("state") in ("new", "needs-translation", "initial")
+    return source == target and _marked(holder).get("state") in _AWAITING
 
 
 def _marked(holder: Element) -> Element:
     """The element that carries the state."""
     target = holder.find("{*}target")
     return holder if target is None or local_name(holder) == "segment" else target
+
+
+def _unconfirmed(holder: Element) -> str | None:
+    """The reason, if its state gives one, not to take a holder's target as a translation."""
+    marked = _marked(holder)
+    state, qualifier = marked.get("state"), marked.get("state-qualifier", "")
+    if any(all(marked.get(name) == value for name, value in mark.items()) for mark in (REVIEW_1, REVIEW_2)):
+        return _MACHINE
+    if state in _AWAITING:
+        return "untranslated"
+    if qualifier.startswith("rejected-"):
+        return "rejected"
+    # Tools keep the qualifier, as a record of origin, after a translator confirms the target.
+    return None if state in _CONFIRMED or holder.get("approved") == "yes" else _SUGGESTED.get(qualifier)
 
 
 def read_xliff(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
@@ -78,11 +100,7 @@ def _read(holder: Element, key: str | None, languages: LanguagePair) -> Unit:
     direction = languages.direction(*declared_languages(holder)[1:])
     if not direction:
         return Unit(key, [], "without both languages")
-    state = _marked(holder)
-    if any(all(state.get(name) == value for name, value in mark.items()) for mark in (REVIEW_1, REVIEW_2)):
-        return Unit(key, [], "machine-translated and not reviewed")
+    if reason := _unconfirmed(holder):
+        return Unit(key, [], reason)
     texts = [Codes().pair(*segment) for segment in segments(holder)]
-    copies = [is_source_copy(holder, segment) for segment in segments(holder)] if state.get("state") else []
-    if copies and all(copies):
-        return Unit(key, [], "untranslated")
     return Unit(key, texts if direction > 0 else [(target, source) for source, target in texts])

@@ -18,6 +18,14 @@ _OPENING_TAG = re.compile(r"<\w[^<>]*(?<!/)>$")
 _BINDS_LEFT = re.compile(r"</|\s")
 _CLOSING = " .,:;!?…。！？"
 
+# Signs beside a number that are prose: Turkish "%50", German "20 %ige", Hungarian "20%-a", French "20 $US".
+_AFTER_NUMBER = r"(?:(?<=\d)|(?<=\d\s))"
+_PROSE_SIGN = re.compile(
+    rf"%(?=\d[\d.]*+(?![$A-Za-z]))|{_AFTER_NUMBER}(?:%(?=[-'\w][^\W\d])(?!l+[dux]\b)|\$(?=[A-Z]{{2,3}}\b))"
+)
+_STAND_INS = {"%": "\u2fe0", "$": "\u2fe1"}  # Unassigned. They start no placeholder, but extend a URL as signs do.
+_PRINTF = re.compile(r"%(?!L?\d+$|n$|[A-Z_]{3}|\{\w)")  # Of placeholders, not those of Qt, Ruby or %NAME.
+
 
 @dataclass(frozen=True, eq=False)
 class Slot:
@@ -29,14 +37,35 @@ class Slot:
 
 def fill_slots(output: str, slots: list[Slot], source: str, head: str, tail: str) -> str:
     """Return `output`, between `head` and `tail`, with each slot once and no other placeholder."""
+    output = _PROSE_SIGN.sub(lambda sign: _STAND_INS[sign[0]], output)
     prose = _BETWEEN_MASKS.sub(lambda text: PLACEHOLDER.sub("", text[0]), output)
+    if printf := _is_printf(source):
+        prose = prose.replace("%", _STAND_INS["%"])
     for strict in (False, True):
         # A stray "%" or "<" can form a new placeholder with what is put beside it: then try without.
         gaps, order = _locate(_SYNTAX.sub("", prose) if strict else prose, slots)
         text = head + _assemble(gaps, _legal_order([slots[i] for i in order], slots), strict) + tail
         if _agrees(text, source):
-            return text
+            return _write_signs(text, source, printf)
     return source
+
+
+def _is_printf(source: str) -> bool:
+    """Whether `source` is a printf format: it has a conversion, and no bare percent sign."""
+    return any(map(_PRINTF.match, placeholders(source))) and "%" not in PLACEHOLDER.sub("", source)
+
+
+def _write_signs(text: str, source: str, printf: bool) -> str:
+    """Put back the signs of the prose, so that a program that formats the source cannot take them as its own."""
+    for sign, stand_in in _STAND_INS.items():
+        plain = text.replace(stand_in, sign)
+        if sign == "%" and printf:
+            text = text.replace(stand_in, "%%")
+        elif placeholders(plain) != placeholders(text) and any(sign == found[0] for found in placeholders(source)):
+            text = text.replace(stand_in, sign + " ")
+        else:
+            text = plain
+    return text
 
 
 def _agrees(text: str, source: str) -> bool:
