@@ -15,6 +15,9 @@ from .networks.interface import Reading, Tokens
 # Given queries (R, D), the model's scores and each row's sentence, returns the memory's say.
 Consult = Callable[[torch.Tensor, Scores, np.ndarray], Mixture]
 
+# A stored translation of half the source invites an early end. Chosen on dev data; the cost is in nats.
+_SHORT, _STEEPNESS, _MOST_COST = 0.8, 10, 4
+
 
 @torch.inference_mode()
 def search(
@@ -25,10 +28,16 @@ def search(
     length_penalty: float = 1.0,
     consult: Consult | None = None,
     margin: float = np.inf,
+    ratio: float = 0.0,
 ) -> list[Tokens]:
-    """Return each sentence's best tokens after its prefix. A finite `margin` drops beams that trail by more."""
+    """Return each sentence's best tokens after its prefix.
+
+    A finite `margin` drops beams that trail by more. With the usual `ratio` of target to source tokens, ending
+    well short of it has a cost.
+    """
     prefixes = np.array([source.prefix for source in sources])  # (B, P)
     limits = np.array([source.limit for source in sources])
+    short = np.array([_SHORT * ratio * source.size for source in sources], np.float32)
     sentences = parents = np.arange(len(sources))  # (R,) from here on
     for forced in prefixes.T[:-1]:
         reading.step(forced.copy(), parents, sentences)
@@ -44,6 +53,9 @@ def search(
         tokens, gains = scores.tokens, scores.top
         if consult:
             tokens, gains = consult(queries, scores, sentences).candidates(tokens, gains)
+        if (written := history.shape[1] - prefixes.shape[1] + 1) < short.max():
+            cost = (_STEEPNESS * np.log((short[sentences] / written).clip(1))).clip(max=_MOST_COST)
+            gains = gains - cost[:, None] * (tokens[..., None] == rules.ends).any(2)
         settings = history.shape[1], count, rules.forced_end, float(length_penalty), float(margin)
         parents, tokens, sums, winners = _advance(
             tokens, gains, sums, sentences, limits, rules.ends, finished, *settings

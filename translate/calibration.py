@@ -20,6 +20,7 @@ from .settings import Settings
 from .teaching import lessons, sizes
 
 BUILD_TOKENS = 4000  # Target tokens that a build calibrates on.
+_RATIO_PAIRS = 256
 _PULL = 10.0  # Of the prior, in nats a squared unit. It decides only where there are few tokens.
 # Held-out pairs are all in domain and none is stored, so they say little about the two extremes. These bounds
 # keep a key at distance zero decisive, and text that the store does not cover with the model.
@@ -83,8 +84,11 @@ def refresh(store: kvstore.Store, model: Model, progress: Progress) -> None:
     if "settings" in metadata or len(store) < 2 * metadata.get("calibrated_at", 0):
         return
     with store.snapshot() as view:
-        (trial,) = trials(model, [Memory(view, Settings(), model.device)], held_out(view), BUILD_TOKENS, progress)
-    save(store, trial.fit())
+        examples = held_out(view)
+        (trial,) = trials(model, [Memory(view, Settings(), model.device)], examples, BUILD_TOKENS, progress)
+    taught = lessons(model, [example[:2] for example in examples[:_RATIO_PAIRS]])
+    ratio = np.median([len(lesson.values) / max(1, lesson.source.size) for lesson in taught])
+    save(store, trial.fit(), length_ratio=round(float(ratio), 3))
 
 
 def save(store: kvstore.Store, mixer: Mixer, **more: Any) -> None:

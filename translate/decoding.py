@@ -13,7 +13,7 @@ from .models.codec import Source
 from .models.model import Model
 from .networks.interface import Reading, Tokens
 
-_FAST_MARGIN = 1.0  # Nats. Chosen on dev data: a wider margin gained no BLEU.
+_FAST_MARGIN = 1.5  # Nats. Chosen on dev data.
 
 
 @dataclass(frozen=True)
@@ -56,4 +56,5 @@ class Decoding:
     def _search(self, batch: list[int], reading: Reading, recall: Recall | None) -> list[Tokens]:
         settings, sources = self.memory.settings, [self.sources[i] for i in batch]
         consult, margin = recall.consult if recall else None, _FAST_MARGIN if settings.fast else np.inf
-        return beam.search(reading, sources, self.model.rules, settings.beam, settings.length_penalty, consult, margin)
+        how = settings.beam, settings.length_penalty, consult, margin, self.memory.length_ratio
+        return beam.search(reading, sources, self.model.rules, *how)

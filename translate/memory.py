@@ -25,6 +25,8 @@ class Memory:
         metadata = view.metadata
         self._has_sources = metadata.get("kind") == "translation"
         self.mixer = Mixer(**metadata.get("mixer", {}), weight=settings.weight, temperature=settings.temperature)
+        # A fixed weight asks for the plain mixture and nothing else.
+        self.length_ratio: float = metadata.get("length_ratio", 0.0) if settings.weight is None else 0.0
 
     def stored(self, sources: Sequence[str]) -> list["kvstore.Sentence | None"]:
         """For each source, the newest pair that has it verbatim."""

@@ -14,7 +14,11 @@ def within(limit):
     [
         (" \n", 99, []),
         ("  Stop. Try again.\n", 99, ["Stop. Try again."]),
-        ("Stop now. Try again.", 12, ["Stop now.", "Try again."]),
+        ("Stop. Try again.", 12, ["Stop.", "Try again."]),
+        ("It failed. Try again? Press %s.", 99, ["It failed.", "Try again?", "Press %s."]),
+        ("1. Take approx. 5 mg of file.Name", 99, ["1. Take approx. 5 mg of file.Name"]),
+        ("Use version %d.%d of Tools ▸ Macros", 99, ["Use version %d.%d of Tools ▸ Macros"]),
+        ("<b>It failed. Try again.</b>", 99, ["<b>It failed. Try again.</b>"]),
         ("Usage:\r\n\r\n  run it", 99, ["Usage:", "run it"]),
         ("The line is\nwrapped here.", 99, ["The line is\nwrapped here."]),
         ("<p>It ends.</p> <p>It starts.</p>", 20, ["<p>It ends.</p>", "<p>It starts.</p>"]),
@@ -35,7 +39,7 @@ def test_a_paragraph_is_split_though_it_fits():
 
 
 def test_spaces_between_sentences_follow_the_target_language():
-    assert split("雨です。寒いです。", "ja", within(5)).join(["Rain.", "Cold."], "en") == "Rain. Cold."
+    assert split("雨です。寒いです。", "ja", within(99)).join(["Rain.", "Cold."], "en") == "Rain. Cold."
     assert split("It rains. It is cold.", "en", within(12)).join(["雨。", "寒い。"], "ja") == "雨。寒い。"
 
 

@@ -20,6 +20,7 @@ class Source(NamedTuple):
     tokens: Tokens  # What the model reads first.
     prefix: Tokens  # The decoder's forced inputs: its start token, and perhaps a language. Never stored.
     limit: int  # The most tokens to generate, the forced ones after the start token included.
+    size: int = 0  # How many tokens the text has without the prompt, with one for its end.
 
 
 class Codec:
@@ -52,6 +53,7 @@ class Codec:
             self.source_limit = min(checkpoint.context // 2, _LONGEST_SOURCE)
             self.target_limit = min(checkpoint.context - self.source_limit, 2 * self.source_limit + 10)
             self._end_at_line_break(prompt)
+        self._prompt_size = len(self._source_rows([""])[0])
         if not self.ends:
             raise ModelError(f"{checkpoint.fingerprint.model} has no end token; set eos_token_id in its configuration.")
 
@@ -81,10 +83,12 @@ class Codec:
     def sources(self, texts: Sequence[str]) -> list[Source]:
         if not texts:
             return []
-        if self._seq2seq:
-            rows = self._encode(self.tokenizer, text=[self._before + text + self._after for text in texts])
-            return [Source(row, self._prefix, self._limit(row)) for row in rows]
-        return [Source(row[:-1], row[-1:], self._limit(row)) for row in map(self._prompted, texts)]
+        rows = self._source_rows(texts)
+        made = [(row, self._prefix) if self._seq2seq else (row[:-1], row[-1:]) for row in rows]
+        return [
+            Source(*parts, self._limit(row), len(row) - self._prompt_size + 1)
+            for parts, row in zip(made, rows, strict=True)
+        ]
 
     def targets(self, texts: Sequence[str]) -> list[Tokens]:
         """The values to store: each text's tokens and one end token."""
@@ -113,6 +117,11 @@ class Codec:
         if unicodedata.category(char)[0] in "LMPZ" or char.isdecimal():
             return True
         return char in self.decode(self._target_rows([f"a{char}a"])[0])
+
+    def _source_rows(self, texts: Sequence[str]) -> list[Tokens]:
+        if self._seq2seq:
+            return self._encode(self.tokenizer, text=[self._before + text + self._after for text in texts])
+        return list(map(self._prompted, texts))
 
     def _target_rows(self, texts: list[str]) -> list[Tokens]:
         return self._encode(self._target_tokenizer, text_target=texts, add_special_tokens=False)

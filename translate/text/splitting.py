@@ -8,13 +8,16 @@ from itertools import pairwise
 
 import sentencex
 
-from translate.text.patterns import PROTECTED
+from translate.text.patterns import PROTECTED, unbalanced
 
-SEGMENT_CHARS = 300  # Shorter text stays whole, as a memory would store it.
+SEGMENT_CHARS = 300  # Shorter text is cut only where a sentence surely ends.
 PIECE_CHARS = 4000  # Longer text is cut without asking whether it fits, which keeps the time linear.
 
 _BREAK = re.compile(r"\r\n|[\n\r\v\f\x85\u2028\u2029]")
 _CUTS = [re.compile(cut) for cut in (r"[.!?;:]\s|[。！？；]", r"[,)–—]\s|[，、]", r"\s", r"(?s).")]
+_STOP = r"(?:[.!?]['\"»«”“’)]?\s|[。！？।؟።۔։])"
+_MAYBE_SENTENCES = re.compile(rf"{_BREAK.pattern}|{_STOP}")
+_SURE_END = re.compile(rf"{_STOP}\s*$")
 _UNSPACED_LANGUAGES = {"ja", "zh", "yue"}
 
 
@@ -40,7 +43,7 @@ def split(text: str, lang: str, fits: Callable[[str], bool]) -> Split:
     Pieces hold no outer white space. A placeholder is never cut, even if it does not fit.
     """
     core = text.strip()
-    if core and len(core) < SEGMENT_CHARS and not _BREAK.search(core) and fits(core):
+    if core and len(core) < SEGMENT_CHARS and not _MAYBE_SENTENCES.search(core) and fits(core):
         start = len(text) - len(text.lstrip())
         return Split([core], [text[:start], text[start + len(core) :]])
     pieces, gaps, done = [], [], 0
@@ -71,11 +74,9 @@ class _Cutter:
 
     def spans(self) -> Iterator[tuple[int, int]]:
         for start, end in self._between([0, *self._line_cuts(), len(self.text)]):
-            if end - start < SEGMENT_CHARS and self.fits(self.text[start:end]):
-                yield start, end
-            else:
-                for sentence in self._between([start, *self._sentence_cuts(start, end), end]):
-                    yield from self._fitting(*sentence)
+            careful = end - start < SEGMENT_CHARS and self.fits(self.text[start:end])
+            for sentence in self._between([start, *self._sentence_cuts(start, end, careful), end]):
+                yield from self._fitting(*sentence)
 
     def _between(self, cuts: list[int]) -> Iterator[tuple[int, int]]:
         """The spans between cuts, less their outer white space."""
@@ -91,12 +92,20 @@ class _Cutter:
             if not ((before.isalnum() or before == ",") and self.text[after : after + 1].islower()):
                 yield after
 
-    def _sentence_cuts(self, start: int, end: int) -> Iterator[int]:
-        line, done = self.shadow[start:end], 0
+    def _sentence_cuts(self, start: int, end: int, careful: bool) -> Iterator[int]:
+        line, done, last = self.shadow[start:end], 0, start
         for sentence in sentencex.segment(self.lang, line)[:-1]:
             if (found := line.find(sentence, done)) >= 0:
                 done = found + len(sentence)
-                yield start + done
+                if not careful or self._is_sure(last, start + done, end):
+                    yield (last := start + done)
+
+    def _is_sure(self, start: int, cut: int, end: int) -> bool:
+        """Not so after "1." or "Max.", before "5 mg" or a bullet, or between paired tags."""
+        before, first = self.shadow[start:cut], self.shadow[cut:end].lstrip(" \"'„“«¿¡")[:1]
+        words = sum(any(map(str.isalpha, word)) for word in before.split())
+        begins = first.isalpha() and not first.islower() and not unbalanced(self.text[cut:end])
+        return begins and bool(_SURE_END.search(before)) and (words > 1 or not before.rstrip()[-1].isascii())
 
     def _fitting(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """Cut one sentence until each part fits."""
