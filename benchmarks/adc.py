@@ -12,9 +12,9 @@ KEYS, DIM, SUBSPACES, BEAMS, K = 15_000, 256, 64, 5, 16
 
 
 def gather_search(codes: torch.Tensor, centroids: torch.Tensor, queries: torch.Tensor, k: int) -> torch.Tensor:
-    """ADC as research code writes it, for one sentence: (N, M) int64 codes and (W, d) queries."""
+    """ADC as research code writes it, for one sentence: (W, N, M) codes, as each beam has them, and (W, d) queries."""
     table = (queries.view(len(queries), len(centroids), 1, -1) - centroids).square().sum(3)  # (W, M, K)
-    distances = table.gather(2, codes.T.expand(len(queries), -1, -1)).sum(1)
+    distances = table.gather(2, codes.mT.long()).sum(1)
     return distances.topk(k, largest=False).values
 
 
@@ -30,11 +30,13 @@ def main() -> None:
     faiss.copy_array_to_vector(quantizer.centroids.ravel(), index.pq.centroids)
     index.is_trained = True
     index.add(keys)
-    tensors = torch.tensor(codes.T.copy()).long().T, torch.tensor(quantizer.centroids), torch.tensor(queries)
+    tensors = torch.tensor(quantizer.centroids), torch.tensor(queries)
+    stored, ready = torch.tensor(codes).repeat(BEAMS, 1, 1), torch.tensor(codes.T.copy()).long().T.expand(BEAMS, -1, -1)
     peers = {
         "kvstore": lambda: subset.search(queries[None], K).distances[0],
         "FAISS IndexPQ": lambda: index.search(queries, K)[0],
-        "torch.gather": lambda: gather_search(*tensors, K),
+        "torch.gather": lambda: gather_search(stored, *tensors, K),
+        "torch.gather, on int64 codes transposed beforehand": lambda: gather_search(ready, *tensors, K),
     }
     for peer in peers.values():
         np.testing.assert_allclose(peer(), peers["kvstore"](), rtol=1e-4)

@@ -40,7 +40,7 @@ def _search(store: kvstore.Store, device: str, sentences: int, n: int) -> Iterat
         "kvstore": lambda: subset.search(queries, K),
         "kvstore, torch backend": lambda: subset.search(queries, K, "torch"),
         "torch.gather per sentence": lambda: [
-            gather_search(c, centroids, q, K) for c, q in zip(codes, project(), strict=True)
+            gather_search(c.expand(BEAMS, -1, -1), centroids, q, K) for c, q in zip(codes, project(), strict=True)
         ],
         "decoded once, multiplied": lambda: torch.baddbmm(norms, project().to(keys.dtype), keys.mT, alpha=-2).topk(
             K, largest=False

@@ -15,6 +15,7 @@ import kvstore
 import translate
 from translate.evaluation import score
 from translate.memory import Memory, Recall
+from translate.text import split
 
 from . import building, commands, corpora, peers, report, synthetic
 from .corpora import MODEL, Corpora
@@ -43,34 +44,39 @@ def agreement(data: Corpora) -> None:
     print(f"generate in batches of 32: {plain:.1f} s; with retrieval: {seconds:.1f} s; {plain / seconds:.2f} times")
 
 
+def _as_peer(
+    translator: translate.Translator, texts: list[str], run: Callable[..., list[list[int]]], size: int, beam: int
+) -> Callable[[int], list[str]]:
+    """A peer gets the same split and masked text as our model does, already tokenized."""
+    cuts = [split(text, "en", lambda _: True) for text in texts]
+    pieces = [translator.pieces(cut.pieces) for cut in cuts]
+
+    def translate_first(count: int) -> list[str]:
+        outputs = map(translator.model.codec.decode, run([p.source for own in pieces[:count] for p in own], size, beam))
+        parts = [[piece.restore(next(outputs)) for piece in own] for own in pieces[:count]]
+        return [cut.join(own, "de") for cut, own in zip(cuts, parts, strict=False)]
+
+    return translate_first
+
+
 def _race(data: Corpora, domain: str, alone: bool) -> Iterator[tuple[Any, ...]]:
-    """The peers get the same masked text as our model does, already tokenized, and their best batch size."""
+    """Each peer runs in every way that may suit it, and its best time counts."""
     texts, references = data.test(domain, LINES[domain][alone])
     converted = data.kept("ctranslate2", functools.partial(peers.CTranslate2.convert, MODEL["model"]))
     with translate.Translator.open(data.store(domain)) as translator:
-        model, pieces = translator.model, translator.pieces(texts)
-        sources = [piece.source for piece in pieces if piece.source]
-
-        def plain(run: Callable[..., list[list[int]]], size: int, beam: int = 5) -> Callable[[int], list[str]]:
-            return lambda n: [
-                p.restore(model.codec.decode(t)) for p, t in zip(pieces, run(sources[:n], size, beam), strict=False)
-            ]
+        peer, tokenizer = functools.partial(_as_peer, translator, texts), translator.model.codec.tokenizer
 
         def ours(**settings: Any) -> Callable[[int], list[str]]:
             groups = (lambda n: [[text] for text in texts[:n]]) if alone else (lambda n: [texts[:n]])
             return lambda n: [output for group in groups(n) for output in translator.translate(group, **settings)]
 
-        def engine(precision: str, beam: int) -> list[Callable[[int], list[str]]]:
-            ways = [(False, 1)] if alone else [(False, 32), (True, 16), (True, 32)]
-            tokenizer = model.codec.tokenizer
-            return [
-                plain(peers.CTranslate2(converted, tokenizer, precision, split).translate, size, beam)
-                for split, size in ways
-            ]
+        def engine(precision: str, beam: int) -> Iterator[Callable[[int], list[str]]]:
+            for side_by_side, size in [(False, 1)] if alone else [(False, 32), (True, 8), (True, 16), (True, 32)]:
+                yield peer(peers.CTranslate2(converted, tokenizer, precision, side_by_side).translate, size, beam)
 
-        generate = functools.partial(peers.generate, model.checkpoint.model)
+        generate = functools.partial(peers.generate, translator.model.checkpoint.model)
         systems = {
-            "generate": [plain(generate, size) for size in ([1] if alone else [16, 32])],
+            "generate": [peer(generate, size, 5) for size in ([1] if alone else [8, 16, 32])],
             "CTranslate2 float32": engine("float32", 5),
             "ours, retrieval on": [ours()],
             "CTranslate2 int8": engine("int8", 5),
@@ -82,7 +88,7 @@ def _race(data: Corpora, domain: str, alone: bool) -> Iterator[tuple[Any, ...]]:
             runs = [(way(2), *report.timed(functools.partial(way, len(texts))))[1:] for way in ways]
             outputs, seconds = min(runs, key=lambda run: run[1])
             slowest = slowest or seconds
-            yield (domain, name, len(texts) / seconds, slowest / seconds, score(outputs, references, "de")["bleu"])
+            yield domain, name, len(texts) / seconds, slowest / seconds, score(outputs, references, "de")["bleu"]
 
 
 def batched(data: Corpora, alone: bool = False) -> None:

@@ -46,7 +46,7 @@ class RandomModel(Model):
         self.device, self._tuned = torch.device(device), True
         self.hf = transformers.AutoModelForSeq2SeqLM.from_config(config(name)).eval().requires_grad_(False)
         self.hf.to(device, torch.float16 if self.device.type == "cuda" else torch.float32)
-        self.hf.generation_config.update(suppress_tokens=[_END], forced_eos_token_id=None)
+        self.hf.generation_config.update(suppress_tokens=[_END], forced_eos_token_id=None, max_length=None)
         self.rules = Rules(self.hf.generation_config, [_END], Alphabet(1 << 20, None), True, self.device)
         self._networks = {False: TunedNetwork(self.hf, 2 * LENGTH)}
 

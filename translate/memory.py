@@ -24,6 +24,8 @@ class Memory:
         self.view, self.settings, self.device = view, settings, device
         metadata = view.metadata
         self._has_sources = metadata.get("kind") == "translation"
+        # The hybrid does without a lexical index that has been detached.
+        self._lexical = settings.retrieval == "bm25" or (settings.retrieval != "vectors" and "lexical" in view.indexes)
         self.mixer = Mixer(**metadata.get("mixer", {}), weight=settings.weight, temperature=settings.temperature)
         # A fixed weight asks for the plain mixture and nothing else.
         self.length_ratio: float = metadata.get("length_ratio", 0.0) if settings.weight is None else 0.0
@@ -46,15 +48,14 @@ class Memory:
             ids = self.view.nearest(
                 None if s.retrieval == "bm25" else vectors,
                 n=s.n,
-                texts=None if s.retrieval == "vectors" else list(texts),
+                texts=list(texts) if self._lexical else None,
                 tags=s.tags or None,
                 exclude=exclude,
             )
         coverage = [self._coverage(text, own) if scored else 1 for text, own in zip(texts, ids, strict=True)]
         subset = None if s.retrieval == "full" else self.view.fetch(ids, device=self.device)
-        return Recall(
-            self, ids, subset if s.adc or subset is None else subset.decoded(), np.array(coverage, np.float32)
-        )
+        subset = subset if s.adc or subset is None else subset.decoded()
+        return Recall(self, ids, subset, np.array(coverage, np.float32))
 
     def _coverage(self, text: str, ids: list[str]) -> float:
         """The share of the text's byte n-grams that occur in its nearest sources. Bytes suit every script."""

@@ -17,7 +17,7 @@ from .errors import InputError, ModelError
 from .formats import read_lines
 from .models.checkpoint import Checkpoint
 from .models.rules import Scores
-from .networks.generic import GenericNetwork
+from .networks.generic import GenericNetwork, packed
 from .networks.interface import Tokens
 from .observation import Observation
 from .progress import Progress
@@ -49,7 +49,7 @@ class Reader:
         if checkpoint.model.config.is_encoder_decoder:
             raise ModelError(f"{checkpoint.fingerprint.model} is not a causal language model; try distilgpt2.")
         self.tokenizer, self.device = checkpoint.tokenizer, checkpoint.model.device
-        self.network = GenericNetwork(checkpoint.model, checkpoint.fingerprint.key_layer)
+        self.network = GenericNetwork(packed(checkpoint.model), checkpoint.fingerprint.key_layer)
         self.start = next(t for t in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if t is not None)
         self.longest, self._dim = checkpoint.context, checkpoint.dim
         self._context = min(_WINDOW, self.longest) // 4

@@ -12,7 +12,7 @@ from .. import parallel
 from ..simd import LANES, add, aligned, below, fma, load, splat, store, sub
 from .layout import NO_HIT, WORD, Spans
 
-_TILE = 8192  # Keys whose running sums stay in L2.
+_TILE = 16384  # Keys whose running sums stay in L2.
 _TABLE = 256 * LANES
 
 
@@ -108,7 +108,7 @@ def _search(
 ) -> None:
     subsets, width, dim = queries.shape
     groups = -(-width // LANES)
-    tables, sums = aligned(WORD * _TABLE), aligned(_TILE * LANES)
+    tables, sums = aligned(WORD * _TABLE), aligned(min(_TILE, lengths.max()) * LANES)
     lanes, worst = aligned(dim * LANES), aligned(LANES)
     for item in range(part, subsets * groups, parts):
         b, low = item // groups, item % groups * LANES

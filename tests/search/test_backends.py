@@ -54,7 +54,7 @@ def check(backend, device, lengths, k, **sizes):
         ([0, 0], 4, {"subspaces": 8, "width": 2}),
         ([5], 40, {"subspaces": 1, "width": 1}),
         ([300, 20], 7, {"subspaces": 3, "width": 9, "distinct": 2}),
-        ([9000, 1], 3, {"subspaces": 6, "width": 2, "size": 3}),
+        ([17000, 1], 3, {"subspaces": 6, "width": 2, "size": 3}),
         ([1100], 1050, {"subspaces": 5, "width": 1}),
         ([4], 2, {"subspaces": 4, "width": 0}),
     ],

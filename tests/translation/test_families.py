@@ -28,10 +28,10 @@ def model(request, checkpoints):
 
 
 def networks(model):
-    """The generic step and, where the family has it, the tuned step on both sets of operators."""
+    """The model's own forward, the default step and, where that is the tuned one, its plain operators."""
     generic = Model(model.checkpoint, model.recipe, generic=True).network()
     if not isinstance(model.network(), TunedNetwork):
-        return [generic]
+        return [generic, model.network()]
     plain = TunedNetwork(model.checkpoint.model, 300, ops=TorchOperators(torch.device("cpu"), torch.float32))
     return [generic, model.network(), plain]
 

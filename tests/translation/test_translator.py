@@ -124,6 +124,13 @@ def test_a_store_that_has_been_emptied_leaves_the_model_alone(translator):
     assert translator.translate(UNSEEN[:2]) == translator.translate(UNSEEN[:2], weight=0)
 
 
+def test_a_store_without_its_lexical_index_uses_vectors(translator):
+    translator.store.detach("lexical")
+    assert translator.translate(UNSEEN[:2], n=3) == translator.translate(UNSEEN[:2], n=3, retrieval="vectors")
+    with pytest.raises(kvstore.NotFound, match="no lexical index"):
+        translator.translate(UNSEEN[:2], retrieval="bm25")
+
+
 def test_tuning_saves_settings_that_later_calls_use(translator):
     report = translate.tune(translator, PAIRS[:20])
     assert report["perplexity"]["tuned"] < report["perplexity"]["base"]

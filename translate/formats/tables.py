@@ -86,7 +86,7 @@ def _layouts(sample: list[str], languages: LanguagePair, path: FilePath) -> Iter
 
 def _layout(rows: list[_Row], dialect: _Dialect, languages: LanguagePair, path: FilePath) -> _Layout | None:
     for number, cells in rows:
-        if fields := find_fields(tuple(cells), languages.source, languages.target, path):
+        if fields := find_fields(tuple(cells), languages.source, languages.target, str(path)):
             return _Layout(dialect, fields, len(cells), number)
     return _Layout(dialect, Fields(0, 1), 2, 0) if any(len(cells) > 1 for _, cells in rows) else None
 
@@ -124,7 +124,7 @@ def read_json_lines(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
         if not line.strip():
             continue
         record = _record(line, f"{path}, line {number}")
-        fields = find_fields(tuple(record), languages.source, languages.target, path)
+        fields = find_fields(tuple(record), languages.source, languages.target, str(path))
         if fields is None:
             unmatched = unmatched or list(record)
             yield Unit(None, [], "without both languages")

@@ -10,7 +10,7 @@ import torch
 
 from ..errors import ModelError
 from ..networks import weights
-from ..networks.generic import GenericNetwork
+from ..networks.generic import GenericNetwork, packed
 from ..networks.interface import Network, Reading
 from ..networks.tuned import TunedNetwork
 from ..text import Masker
@@ -58,7 +58,7 @@ class Model:
             self.device,
         )
         self.masker = None if recipe.raw else Masker(self.codec.writable, self.codec.special)
-        self._tuned = not generic and config.model_type in weights.TUNED
+        self._generic, self._tuned = generic, not generic and config.model_type in weights.TUNED
         self._networks: dict[bool, Network] = {}
 
     @classmethod
@@ -83,9 +83,11 @@ class Model:
     def network(self, int8: bool = False) -> Network:
         if int8 not in self._networks:
             model, longest = self.checkpoint.model, max(self.codec.source_limit, self.codec.target_limit) + 2
-            key_layer = self.recipe.fingerprint.key_layer
-            made = TunedNetwork(model, longest, int8) if self._tuned else GenericNetwork(model, key_layer)
-            self._networks[int8] = made
+            self._networks[int8] = (
+                TunedNetwork(model, longest, int8)
+                if self._tuned
+                else GenericNetwork(model if self._generic else packed(model, int8), self.recipe.fingerprint.key_layer)
+            )
         return self._networks[int8]
 
     @property

@@ -1,6 +1,8 @@
 """The generic step: a Hugging Face model's own forward, with a hook on its key layer."""
 
 import contextlib
+import copy
+import functools
 import inspect
 import threading
 from collections.abc import Sequence
@@ -9,8 +11,12 @@ from typing import Any
 import numpy as np
 import torch
 from transformers import DynamicCache, EncoderDecoderCache
+from transformers.pytorch_utils import Conv1D
 
 from .interface import Tokens
+from .operators import CpuOperators, Operator
+
+_MOST_PACKED = 2 * 10**9  # Parameters. Packing copies them, which a larger model may have no room for.
 
 
 class _Enough(Exception):
@@ -34,6 +40,23 @@ class KeyHook:
 
     def close(self) -> None:
         self._handle.remove()
+
+
+def packed(model: Any, int8: bool = False) -> Any:
+    """On a CPU, a twin of the model whose linear layers use our matrix product. Elsewhere the model itself."""
+    if model.device.type != "cpu" or model.num_parameters() > _MOST_PACKED:
+        return model
+    twin = copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})
+    for module in twin.modules():
+        if isinstance(module, torch.nn.Linear | Conv1D):
+            weight = module.weight.T if isinstance(module, Conv1D) else module.weight
+            linear = CpuOperators(0, int8).linear(weight, module.bias)
+            module.forward = functools.partial(_by_rows, linear)  # type: ignore[method-assign]
+    return twin
+
+
+def _by_rows(linear: Operator, x: torch.Tensor) -> torch.Tensor:
+    return linear(x.flatten(0, -2).contiguous()).unflatten(0, x.shape[:-1])
 
 
 class GenericNetwork:
