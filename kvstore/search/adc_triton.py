@@ -46,7 +46,8 @@ def scan(
             column += keys
             for slot in tl.static_range(4):
                 entries = table + (query + tl.cast(m + slot, tl.int64) * queries) * 256
-                sums += tl.load(entries + ((word >> (8 * slot)) & 255), mask=m + slot < subspaces, other=0.0)
+                real = tl.full([BLOCK], subspaces, tl.int32) > m + slot  # The interpreter takes no scalar mask.
+                sums += tl.load(entries + ((word >> (8 * slot)) & 255), mask=real, other=0.0)
         sums = tl.where(inside, tl.maximum(sums, 0.0), float("inf"))
         for i in range(keep):
             nearest, lane = tl.min(sums, axis=0, return_indices=True, return_indices_tie_break_left=True)
