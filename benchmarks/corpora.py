@@ -89,7 +89,6 @@ def run(description: str | None, workloads: dict[str, Callable[[Corpora], None]]
     if unknown := set(arguments.workloads) - set(workloads):
         parser.error(f"no workload {unknown.pop()}")
     transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
     print(report.header())
     for name in arguments.workloads or workloads:
         print(f"\n## {name}: {workloads[name].__doc__}", flush=True)

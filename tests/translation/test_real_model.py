@@ -43,6 +43,11 @@ def test_markup_survives_a_vocabulary_that_lacks_it(translator):
     assert all(part in output for part in ("{count}", "Dateien", "C:\\Temp", "<i>%s</i>"))
 
 
+def test_capitals_that_the_vocabulary_lacks_are_written(translator):
+    outputs = translator.translate(["Open the door.", "Doctors in Austria", "Oil is expensive."], weight=0)
+    assert outputs == ["Öffnen Sie die Tür.", "Ärzte in Österreich", "Öl ist teuer."]
+
+
 def test_a_language_pair_that_the_model_lacks_is_refused(tmp_path):
     with pytest.raises(translate.ModelError, match="en to de"):
         translate.build(tmp_path / "s", PAIRS, model=MODEL, source_lang="de", target_lang="en")

@@ -88,7 +88,4 @@ def _call(recipe: Recipe, name: str, device: str | None, function: Callable[...,
 
 @functools.lru_cache(maxsize=1)
 def _worker_model(recipe: Recipe, name: str, device: str | None) -> Model:
-    import transformers
-
-    transformers.logging.disable_progress_bar()
     return Model.load(recipe, name, device)

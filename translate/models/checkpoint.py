@@ -84,11 +84,15 @@ def place(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
 
 def pretrained(load: Any, name: str, **options: Any) -> Any:
     """Call a Hugging Face loader, and turn its many kinds of failure into one."""
+    # Downloads keep their bars. The one for loading weights would print into every log and pipe.
+    hook = transformers.logging.set_tqdm_hook(lambda make, args, options: make(*args, **options | {"disable": True}))
     try:
         return load(name, trust_remote_code=False, **options)
     except Exception as error:
         reason = str(error).strip().partition("\n")[0]
         raise ModelError(f"Cannot load the model {name}; check its name or folder. {reason}") from error
+    finally:
+        transformers.logging.set_tqdm_hook(hook)
 
 
 def fingerprint(model: Any, tokenizer: Any, name: str) -> Fingerprint:

@@ -11,6 +11,7 @@ from ..errors import ModelError
 from ..networks.interface import Tokens
 from . import languages
 from .alphabet import Alphabet
+from .capitals import GAP, Capitals
 from .checkpoint import Checkpoint
 
 _LONGEST_SOURCE = 1024
@@ -38,6 +39,7 @@ class Codec:
         self._end = self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in self.ends else None
         # Outside raw mode, decoding must not pull " .txt" onto the word before it.
         self._decoding = {} if raw else {"clean_up_tokenization_spaces": False}
+        self._raw, self._target_lang = raw, target_lang
         self._lacks = functools.cache(self._is_unknown)
         size, ends_words = len(model.get_output_embeddings().weight), model.config.model_type == "fsmt"
         self.alphabet = Alphabet(size, self._target_tokenizer.unk_token_id, ends_words)
@@ -103,7 +105,11 @@ class Codec:
         own = getattr(self.tokenizer, "target_encoder", None)  # Marian may have two vocabularies.
         letters = [own["e"], own["t"]] if own else self._target_tokenizer.convert_tokens_to_ids(["e", "t"])
         write = functools.partial(self.tokenizer.decode, skip_special_tokens=True, **self._decoding)
-        text = self.alphabet.write(values[: end + self._by_line], write, letters)
+        values = values[: end + self._by_line]
+        if gaps := not self._raw and self.alphabet.unknown in values:
+            values = [self.alphabet.size + ord(GAP) if value == self.alphabet.unknown else value for value in values]
+        text = self.alphabet.write(values, write, letters)
+        text = self._capitals.fill(text) if gaps else text
         return (text.partition("\n")[0] if self._by_line else text).strip()
 
     def fits(self, text: str) -> bool:
@@ -129,6 +135,10 @@ class Codec:
     def _encode(self, tokenizer: Any, **arguments: Any) -> Any:
         with self._lock:
             return tokenizer(verbose=False, **arguments).input_ids
+
+    @functools.cached_property
+    def _capitals(self) -> Capitals:
+        return Capitals(self._target_lang, self._target_tokenizer.get_vocab(), self._lacks)
 
     def _is_unknown(self, char: str) -> bool:
         return self.alphabet.unknown in self._target_rows([char])[0]

@@ -1,0 +1,46 @@
+"""Working out the capital that a model's unknown token stands for. T5 writes "Öffnen" as unknown + "ffnen"."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+import babel
+import langcodes
+
+GAP = "\ufffd"  # The unknown token, in decoded text.
+_COMMON = 0.001  # A letter with a smaller share of a language's names is taken to be foreign to it.
+
+
+class Capitals:
+    """The evidence is the vocabulary's lower-case pieces, and the language's names of countries and languages."""
+
+    def __init__(self, language: str, vocabulary: Iterable[str], lacks: Callable[[str], bool]) -> None:
+        names = _names(language).lower()
+        common = [letter for letter, count in Counter(names).items() if count >= _COMMON * len(names)]
+        self._missing = [letter.upper() for letter in common if lacks(letter.upper()) and not lacks(letter)]
+        self._known = "|".join(vocabulary).replace("▁", " ").lower() + " " + names  # "|" ends a piece.
+
+    def fill(self, text: str) -> str:
+        """Give each gap the missing capital whose context is best known, or else close it."""
+        return re.sub(rf"(?<!\w)(\w*){GAP}(\w+)", self._mend, text).replace(GAP, "")
+
+    def _mend(self, match: re.Match[str]) -> str:
+        before, after = match.groups()
+        if self._missing and ((before + after).isupper() or (not before and after.islower())):
+            fit, letter = max((self._fit(before.lower(), f"{c}{after}|".lower()), c) for c in self._missing)
+            if fit[0] >= 3:
+                return before + letter + after
+        return before + after
+
+    def _fit(self, before: str, rest: str) -> tuple[int, int, int]:
+        """How much of `rest` is known, how often after what precedes it, and how often in all."""
+        size = next((n for n in range(len(rest), 0, -1) if rest[:n] in self._known), 0)
+        return size, self._known.count((before[-2:] or " ") + rest[:size]), self._known.count(rest[:size])
+
+
+def _names(language: str) -> str:
+    try:
+        locale = babel.Locale.parse(langcodes.get(language).language)
+    except (ValueError, TypeError, babel.UnknownLocaleError):  # A model's private code.
+        return ""
+    return " ".join([*locale.territories.values(), *locale.languages.values()])
