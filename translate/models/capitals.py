@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 
 import babel
 import langcodes
@@ -14,11 +14,12 @@ _COMMON = 0.001  # A letter with a smaller share of a language's names is taken 
 class Capitals:
     """The evidence is the vocabulary's lower-case pieces, and the language's names of countries and languages."""
 
-    def __init__(self, language: str, vocabulary: Iterable[str], lacks: Callable[[str], bool]) -> None:
+    def __init__(self, language: str, vocabulary: Mapping[str, int], lacks: Callable[[str], bool]) -> None:
         names = _names(language).lower()
         common = [letter for letter, count in Counter(names).items() if count >= _COMMON * len(names)]
         self._missing = [letter.upper() for letter in common if lacks(letter.upper()) and not lacks(letter)]
-        self._known = "|".join(vocabulary).replace("▁", " ").lower() + " " + names  # "|" ends a piece.
+        pieces = "|".join(sorted(vocabulary, key=vocabulary.__getitem__))
+        self._known = pieces.replace("▁", " ").lower() + " " + names
 
     def fill(self, text: str) -> str:
         """Give each gap the missing capital whose context is best known, or else close it."""
@@ -33,9 +34,9 @@ class Capitals:
         return before + after
 
     def _fit(self, before: str, rest: str) -> tuple[int, int, int]:
-        """How much of `rest` is known, how often after what precedes it, and how often in all."""
+        """How much of `rest` is known, how often after what precedes it, and how early: common pieces come first."""
         size = next((n for n in range(len(rest), 0, -1) if rest[:n] in self._known), 0)
-        return size, self._known.count((before[-2:] or " ") + rest[:size]), self._known.count(rest[:size])
+        return size, self._known.count((before[-2:] or " ") + rest[:size]), -self._known.find(rest[:size])
 
 
 def _names(language: str) -> str:
