@@ -48,7 +48,7 @@ def _states(model: Model, sources: Sequence[list[int]]) -> list[tuple[list[int],
         states = reading.states.split([len(sources[i]) for i in batch])
         return [(sources[i][skip:], own[skip:]) for i, own in zip(batch, states, strict=True)]
 
-    return batches.in_batches(work, [len(source) for source in sources], model.batch_tokens)
+    return batches.in_batches(work, [len(source) for source in sources], model.batch_tokens, model.device)
 
 
 def build(folder: Path, model: Model, float16: Path, quantizer: kvstore.Quantizer | None) -> None:

@@ -34,10 +34,9 @@ class CTranslate2:
 
         threads = torch.get_num_threads()
         layout = {"inter_threads": threads, "intra_threads": 1} if side_by_side else {"intra_threads": threads}
-        self._engine, self._tokenizer = (
-            ctranslate2.Translator(str(folder), compute_type=precision, **layout),
-            tokenizer,
-        )
+        self._engine = ctranslate2.Translator(str(folder), compute_type=precision, **layout)
+        self._tokenizer = tokenizer
+        torch.set_num_threads(threads)  # The engine has set OpenMP's count for this thread too.
 
     @staticmethod
     def convert(name: str, folder: Path) -> None:

@@ -13,6 +13,7 @@ from unittest import mock
 
 import kvstore
 import translate
+from translate.decoding import Decoding
 from translate.evaluation import score
 from translate.memory import Memory, Recall
 from translate.text import split
@@ -116,7 +117,8 @@ def _padded(data: Corpora, path: Path) -> None:
 
 
 @contextlib.contextmanager
-def _retrieval_clock() -> Iterator[list[float]]:
+def _clock(*methods: tuple[type, str]) -> Iterator[list[float]]:
+    """The seconds of each call, on any thread."""
     spent: list[float] = []
 
     def timing(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -129,7 +131,7 @@ def _retrieval_clock() -> Iterator[list[float]]:
         return timed
 
     with contextlib.ExitStack() as stack:
-        for owner, name in [(Memory, "__init__"), (Memory, "stored"), (Memory, "retrieve"), (Recall, "consult")]:
+        for owner, name in methods:
             stack.enter_context(mock.patch.object(owner, name, timing(getattr(owner, name))))
         yield spent
 
@@ -139,15 +141,21 @@ def share(data: Corpora) -> None:
 
     def measured(translator: translate.Translator, groups: list[list[str]], **settings: Any) -> str:
         translator.translate(groups[0][:2], **settings)
-        with _retrieval_clock() as spent:
-            seconds = report.timed(lambda: [translator.translate(group, **settings) for group in groups])[1]
-        return f"{sum(spent) / seconds:.1%}"
+        before = (Memory, "__init__"), (Memory, "stored")
+        with (
+            _clock(*before, (Memory, "retrieve"), (Recall, "consult")) as retrieval,
+            _clock(*before, (Decoding, "_prepare"), (Decoding, "_search")) as whole,
+        ):
+            for group in groups:
+                translator.translate(group, **settings)
+        return f"{sum(retrieval) / sum(whole):.1%}"
 
     def rows() -> Iterator[tuple[str, ...]]:
         padded = data.kept("it-1M", functools.partial(_padded, data))
         for domain, path in [("it", data.store("it")), ("it", padded), ("medical", data.store("medical"))]:
             texts = data.test(domain, LINES[domain][0] // 2)[0]
             with translate.Translator.open(path) as translator:
+                translator.store.verify()  # Reads it into the page cache.
                 for name, settings in [("defaults", {}), ("paper, n=512", {"preset": "paper", "n": 512})]:
                     ways = [texts], [[text] for text in texts[: LINES[domain][1]]]
                     yield path.name, name, *(measured(translator, groups, **settings) for groups in ways)

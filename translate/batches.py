@@ -1,7 +1,9 @@
-"""Length-sorted batches, sized by tokens, that split when memory runs out."""
+"""Length-sorted batches, sized by tokens, that run side by side and split when memory runs out."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import torch
@@ -10,6 +12,7 @@ from .errors import Error
 
 T = TypeVar("T")
 OUT_OF_MEMORY = torch.OutOfMemoryError, MemoryError
+_MOST_LANES = 4  # More would mostly wait for the interpreter.
 
 
 def by_length(lengths: Sequence[int], tokens: int) -> list[list[int]]:
@@ -34,12 +37,44 @@ def within_memory(work: Callable[[list[int]], list[T]], batch: list[int]) -> lis
     return within_memory(work, batch[:half]) + within_memory(work, batch[half:])
 
 
-def in_batches(work: Callable[[list[int]], list[T]], lengths: Sequence[int], tokens: int) -> list[T]:
-    """Run `work` on every index, and return the results in index order."""
-    results: dict[int, T] = {}
-    for batch in by_length(lengths, tokens):
-        results.update(zip(batch, within_memory(work, batch), strict=True))
+def each(
+    work: Callable[[list[int]], list[T]], lengths: Sequence[int], tokens: int, device: torch.device
+) -> Iterator[tuple[int, T]]:
+    """Yield every index and its result. A few CPU cores take a batch each, which keeps them busier than sharing one."""
+    lanes = torch.get_num_threads()
+    plan = by_length(lengths, tokens // 2)
+    if device.type != "cpu" or not 1 < lanes <= min(_MOST_LANES, len(plan) // 2):
+        for batch in by_length(lengths, tokens):
+            yield from zip(batch, within_memory(work, batch), strict=True)
+        return
+    pool = _single_threaded(lanes)
+    try:
+        for batch, results in zip(plan, pool.map(within_memory, itertools.repeat(work), plan), strict=True):
+            yield from zip(batch, results, strict=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def in_batches(
+    work: Callable[[list[int]], list[T]], lengths: Sequence[int], tokens: int, device: torch.device
+) -> list[T]:
+    """The results of `each`, in index order."""
+    results = dict(each(work, lengths, tokens, device))
     return [results[i] for i in range(len(lengths))]
+
+
+def _single_threaded(lanes: int) -> ThreadPoolExecutor:
+    """A pool whose threads each keep torch, and so our kernels, to one core."""
+    pool, barrier = ThreadPoolExecutor(lanes), threading.Barrier(lanes)
+
+    def settle(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call resets its count.
+        torch.set_num_threads(1)
+        barrier.wait()
+
+    list(pool.map(settle, range(lanes)))
+    torch.set_num_threads(lanes)  # It is also the default of threads that start later.
+    return pool
 
 
 def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -17,6 +17,7 @@ Consult = Callable[[torch.Tensor, Scores, np.ndarray], Mixture]
 
 # A stored translation of half the source invites an early end. Chosen on dev data; the cost is in nats.
 _SHORT, _STEEPNESS, _MOST_COST = 0.8, 10, 4
+_REACH = 1.3  # With a margin, a running beam is expected to grow to at most this many times its length.
 
 
 @torch.inference_mode()
@@ -46,6 +47,7 @@ def search(
     finished = np.full((len(sources), width), -np.inf, np.float32)  # Scores of ended hypotheses, best first.
     best: list[Tokens] = [[] for _ in sources]
     count = (1 + min(len(rules.ends), 8)) * width  # Enough that `width` go on, even if every beam also ends.
+    reach = _REACH if margin < np.inf else np.inf
     while len(sentences):
         queries, logits = reading.step(rules.alphabet.fed(history[:, -1]), parents, sentences)
         beams = _beams(rules, sources, processors, sentences, history) if any(processors) else []
@@ -56,7 +58,7 @@ def search(
         if (written := history.shape[1] - prefixes.shape[1] + 1) < short.max():
             cost = (_STEEPNESS * np.log((short[sentences] / written).clip(1))).clip(max=_MOST_COST)
             gains = gains - cost[:, None] * (tokens[..., None] == rules.ends).any(2)
-        settings = history.shape[1], count, rules.forced_end, float(length_penalty), float(margin)
+        settings = history.shape[1], count, rules.forced_end, float(length_penalty), float(margin), reach
         parents, tokens, sums, winners = _advance(
             tokens, gains, sums, sentences, limits, rules.ends, finished, *settings
         )
@@ -103,9 +105,9 @@ def _finish(finished: np.ndarray, score: float) -> bool:
 
 
 @njit(nogil=True, cache=True)
-def _is_open(finished: np.ndarray, leader: float, length: int, limit: int, penalty: float, pruning: bool) -> bool:
+def _is_open(finished: np.ndarray, leader: float, length: int, limit: float, penalty: float) -> bool:
     """Whether the best running sum may still lead to a better translation."""
-    if leader / length**penalty <= finished[0 if pruning else -1]:
+    if leader / length**penalty <= finished[-1]:
         return False
     # Sums only fall, so this bound ends a sentence early without changing its result.
     return leader > 0 or leader / (limit if penalty > 0 else length) ** penalty > finished[0]
@@ -125,6 +127,7 @@ def _advance(
     forced_end: int,
     penalty: float,
     margin: float,
+    reach: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Return the next rows' parents, tokens and sums, and the (row, token) of each new best ending."""
     width, rows = finished.shape[1], len(sentences)
@@ -153,8 +156,7 @@ def _advance(
             elif kept - first < width:
                 parents[kept], chosen[kept], totals[kept] = picks[rank, 0], picks[rank, 1], ranked[rank]
                 kept += 1
-        if kept > first and not _is_open(
-            finished[sentence], totals[first], length, limits[sentence], penalty, margin < np.inf
-        ):
+        horizon = min(limits[sentence], reach * length)
+        if kept > first and not _is_open(finished[sentence], totals[first], length, horizon, penalty):
             kept = first
     return parents[:kept], chosen[:kept], totals[:kept], winners[:won]

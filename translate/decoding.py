@@ -13,7 +13,7 @@ from .models.codec import Source
 from .models.model import Model
 from .networks.interface import Reading, Tokens
 
-_FAST_MARGIN = 1.5  # Nats. Chosen on dev data.
+_FAST_MARGIN = 1.3  # Nats. Chosen on dev data.
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,14 @@ class Decoding:
             overlap = self.model.device.type == "cuda"
         settings = self.memory.settings
         tokens = settings.batch_tokens or self.model.batch_tokens * 5 // max(5, settings.beam)
-        plan = batches.by_length([len(source.tokens) for source in self.sources], tokens)
+        lengths = [len(source.tokens) for source in self.sources]
+        if overlap:
+            return self._overlapped(batches.by_length(lengths, tokens))
+        return batches.each(
+            lambda batch: self._search(batch, *self._prepare(batch)), lengths, tokens, self.model.device
+        )
+
+    def _overlapped(self, plan: list[list[int]]) -> Iterator[tuple[int, Tokens]]:
         with ThreadPoolExecutor(1) as pool:
             ready: dict[int, Future[tuple[Reading, Recall | None]]] = {}
 
@@ -40,7 +47,7 @@ class Decoding:
                 )
 
             for batch, following in zip(plan, [*plan[1:], None], strict=False):
-                if overlap and following:
+                if following:
                     ready[following[0]] = pool.submit(self._prepare, following)
                 yield from zip(batch, batches.within_memory(work, batch), strict=True)
 

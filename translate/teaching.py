@@ -75,7 +75,8 @@ def encode(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Encoding | No
         return [Encoding(k, np.array(lesson.values), v) for k, lesson, v in zip(keys, batch, vectors, strict=True)]
 
     parts: list[list[Encoding]] = [[] for _ in pairs]
-    for lesson, encoding in zip(taught, batches.in_batches(work, sizes(taught), model.batch_tokens), strict=True):
+    encodings = batches.in_batches(work, sizes(taught), model.batch_tokens, model.device)
+    for lesson, encoding in zip(taught, encodings, strict=True):
         parts[lesson.pair].append(encoding)
     return [_joined(own) if own else None for own in parts]
 

@@ -75,6 +75,19 @@ def test_an_output_cut_by_the_length_limit_is_reported(translator, caplog):
     assert "length limit" in caplog.text
 
 
+def test_batches_side_by_side_give_the_same_and_leave_the_threads_alone(translator):
+    threads = torch.get_num_threads()
+    try:
+        torch.set_num_threads(1)
+        expected = translator.translate(UNSEEN)
+        torch.set_num_threads(2)
+        assert translator.translate(UNSEEN, batch_tokens=2) == expected
+        with ThreadPoolExecutor(1) as later:
+            assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
+    finally:
+        torch.set_num_threads(threads)
+
+
 @pytest.mark.parametrize("overlap", [False, True])
 def test_a_batch_that_runs_out_of_memory_is_split(translator, monkeypatch, overlap):
     with translator.store.snapshot() as view:

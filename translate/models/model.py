@@ -1,6 +1,7 @@
 """A checkpoint set up to translate one language pair, and the recipe by which a store records that set-up."""
 
 import functools
+import threading
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Self
@@ -20,6 +21,8 @@ from .languages import prompt_for
 from .rules import Rules
 
 AVGENC = "avgenc"
+_loading = threading.Lock()
+_encoding = threading.Lock()  # A sentence encoder's tokenizer serves one thread at a time.
 
 
 @dataclass(frozen=True)
@@ -81,14 +84,16 @@ class Model:
         return cls(Checkpoint.load(name or recipe.fingerprint.model, device), recipe, generic)
 
     def network(self, int8: bool = False) -> Network:
-        if int8 not in self._networks:
-            model, longest = self.checkpoint.model, max(self.codec.source_limit, self.codec.target_limit) + 2
-            self._networks[int8] = (
-                TunedNetwork(model, longest, int8)
-                if self._tuned
-                else GenericNetwork(model if self._generic else packed(model, int8), self.recipe.fingerprint.key_layer)
-            )
+        with _loading:
+            if int8 not in self._networks:
+                self._networks[int8] = self._new_network(int8)
         return self._networks[int8]
+
+    def _new_network(self, int8: bool) -> Network:
+        model = self.checkpoint.model
+        if self._tuned:
+            return TunedNetwork(model, max(self.codec.source_limit, self.codec.target_limit) + 2, int8)
+        return GenericNetwork(model if self._generic else packed(model, int8), self.recipe.fingerprint.key_layer)
 
     @property
     def batch_tokens(self) -> int:
@@ -101,7 +106,8 @@ class Model:
         """(B, any) sentence vectors of the sources that `reading` has read."""
         if self.recipe.encoder == AVGENC:
             return reading.vectors.cpu().numpy()
-        return sentence_encoder(self.recipe.encoder, self.device).encode(list(texts), show_progress_bar=False)
+        with _encoding:
+            return sentence_encoder(self.recipe.encoder, self.device).encode(list(texts), show_progress_bar=False)
 
 
 @functools.lru_cache(maxsize=1)

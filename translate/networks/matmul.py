@@ -56,10 +56,12 @@ def _quantize(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Rows to int16, as finely as an int32 sum allows. Eight bits would lose T5's small activations."""
     rows, scales = np.empty(x.shape, np.int16), np.empty(len(x), np.float32)
     levels = min(32767, 2**31 // (127 * x.shape[1]) - 1)
+    bits = x.view(np.int32)  # Magnitudes order as integers do, and a maximum of integers vectorises.
     for r in range(len(x)):
-        peak = np.float32(1e-20)
+        highest = np.int32(0)
         for j in range(x.shape[1]):
-            peak = max(peak, abs(x[r, j]))
+            highest = max(highest, np.int32(bits[r, j] & 0x7FFFFFFF))
+        peak = max(np.int32(highest).view(np.float32), np.float32(1e-20))
         scales[r], inverse = peak / levels, np.float32(levels / peak)
         for j in range(x.shape[1]):
             rows[r, j] = np.int16(np.rint(x[r, j] * inverse))
