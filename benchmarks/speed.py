@@ -65,6 +65,7 @@ def _race(data: Corpora, domain: str, alone: bool) -> Iterator[tuple[Any, ...]]:
     texts, references = data.test(domain, LINES[domain][alone])
     converted = data.kept("ctranslate2", functools.partial(peers.CTranslate2.convert, MODEL["model"]))
     with translate.Translator.open(data.store(domain)) as translator:
+        translator.store.verify()  # Reads it into the page cache.
         peer, tokenizer = functools.partial(_as_peer, translator, texts), translator.model.codec.tokenizer
 
         def ours(**settings: Any) -> Callable[[int], list[str]]:

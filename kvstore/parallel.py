@@ -14,7 +14,7 @@ from typing import Any
 import numba
 import torch
 
-_pool = threading.Lock()
+_pool, _told = threading.Lock(), threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: _pool.acquire(blocking=False))
 
@@ -35,7 +35,9 @@ def run(serial: Callable[..., None], parallel: Callable[..., None], items: int, 
         return
     try:
         threads = min(threads, _pool_size())
-        numba.set_num_threads(threads)
+        if getattr(_told, "threads", None) != threads:  # Telling Numba costs as much as a small kernel.
+            numba.set_num_threads(threads)
+            _told.threads = threads
         parallel(min(threads, items), *args)
     finally:
         _pool.release()
