@@ -50,6 +50,14 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return builder.call(function, [a, b, c])
 
 
+def fold(builder: Any, a: Any) -> Any:
+    """Emit the sum of a vector's lanes, whose number is a power of two."""
+    while half := a.type.count // 2:
+        orders = (ir.Constant(ir.VectorType(ir.IntType(32), half), list(range(at, at + half))) for at in (0, half))
+        a = builder.fadd(*(builder.shuffle_vector(a, a, order) for order in orders))
+    return builder.extract_element(a, ir.IntType(32)(0))
+
+
 @intrinsic
 def load(typing: Any, array: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -111,11 +119,4 @@ def below(typing: Any, a: Any, b: Any) -> Any:
 @intrinsic
 def total(typing: Any, a: Any) -> Any:
     """Return the sum of the lanes."""
-
-    def emit(builder: Any, a: Any) -> Any:
-        for step in (4, 2, 1):
-            order = ir.Constant(ir.VectorType(ir.IntType(32), LANES), [i ^ step for i in range(LANES)])
-            a = builder.fadd(a, builder.shuffle_vector(a, a, order))
-        return builder.extract_element(a, ir.IntType(32)(0))
-
-    return types.float32(a), _on_values(emit)
+    return types.float32(a), _on_values(fold)

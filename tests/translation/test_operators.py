@@ -45,7 +45,7 @@ def test_norm(bias):
 
 
 @quick
-@given(st.integers(1, 30), st.integers(1, 5), st.sampled_from([4, 8, 24]), st.integers(1, 20), st.booleans())
+@given(st.integers(1, 30), st.integers(1, 5), st.sampled_from([4, 8, 24, 64]), st.integers(1, 20), st.booleans())
 def test_attention(rows, heads, size, longest, biased):
     rng = np.random.default_rng(rows)
     groups, counts = np.sort(rng.integers(0, 4, rows)), rng.integers(1, longest + 1, rows)

@@ -8,9 +8,11 @@ from llvmlite import ir
 from numba import njit, prange, types
 from numba.extending import intrinsic
 
+from kvstore import simd
 from kvstore.simd import LANES, below, fma, load, splat, store, total
 
 _REORDER = {"reassoc", "contract", "nsz"}  # Enough to vectorise sums, and infinities still work.
+_HEAD = 64  # Nearly every model's head size. Such a head is one vector, in the widest registers that there are.
 
 
 @intrinsic
@@ -28,6 +30,32 @@ def _exp(typing: Any, x: Any) -> Any:
         return b.fmul(series, b.bitcast(b.shl(b.add(power, whole(127)), whole(23)), real))
 
     return types.float32(types.float32), emit
+
+
+def _heads(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
+    """Pointers to whole heads, from the first four arguments: array, offset, array, offset."""
+    vector = ir.VectorType(ir.FloatType(), _HEAD)
+    return [simd.address(context, builder, signature.args[n], args[n], args[n + 1], vector) for n in (0, 2)]
+
+
+@intrinsic
+def _dot_head(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return simd.fold(
+            builder, builder.fmul(*(builder.load(p, align=4) for p in _heads(context, builder, signature, args)))
+        )
+
+    return types.float32(a, types.intp, b, types.intp), emit
+
+
+@intrinsic
+def _add_head(typing: Any, out: Any, i: Any, values: Any, j: Any, weight: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        target, source = _heads(context, builder, signature, args)
+        terms = simd.broadcast(builder, args[4], _HEAD), builder.load(source, align=4), builder.load(target, align=4)
+        builder.store(simd.multiply_add(builder, *terms), target, align=4)
+
+    return types.void(out, types.intp, values, types.intp, types.float32), emit
 
 
 @njit(nogil=True, cache=True, fastmath=_REORDER)
@@ -74,10 +102,13 @@ def attend(
         for j in range(counts[r]):
             key = index[groups[r], j] * 2 * inner
             for h in range(heads):
-                dot = splat(0.0)
-                for c in range(h * size, (h + 1) * size, LANES):
-                    dot = fma(load(queries, r * inner + c), load(memory, key + c), dot)
-                score = total(dot)
+                if size == _HEAD:
+                    score = _dot_head(queries, r * inner + h * size, memory, key + h * size)
+                else:
+                    dot = splat(0.0)
+                    for c in range(h * size, (h + 1) * size, LANES):
+                        dot = fma(load(queries, r * inner + c), load(memory, key + c), dot)
+                    score = total(dot)
                 if len(bias):
                     score += bias[len(bias) // 2 + j - positions[r], h]
                 scores[j * heads + h], peaks[h] = score, max(peaks[h], score)
@@ -92,6 +123,9 @@ def attend(
             value = (index[groups[r], j] * 2 + 1) * inner
             for h in range(heads):
                 sums[h] += scores[j * heads + h]
+                if size == _HEAD:
+                    _add_head(out, r * inner + h * size, memory, value + h * size, scores[j * heads + h])
+                    continue
                 weight = splat(scores[j * heads + h])
                 for c in range(h * size, (h + 1) * size, LANES):
                     store(out, r * inner + c, fma(weight, load(memory, value + c), load(out, r * inner + c)))
