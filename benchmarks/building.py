@@ -86,10 +86,10 @@ def _build_command(path: Path, inputs: list[str], model: str, workers: int, thre
 
 
 def workers(data: Corpora) -> None:
-    """`knnmt build --workers N` on 10,000 `it` pairs, a thread to a worker, start-up included"""
+    """`knnmt build --workers N` on 20,000 `it` pairs, a thread to a worker, start-up included"""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        inputs = write_pairs(folder, "train", data.pairs("it", "train", 2 * PAIRS))
+        inputs = write_pairs(folder, "train", data.pairs("it", "train", 4 * PAIRS))
         times = [
             report.timed(lambda n=n: _build_command(folder / str(n), inputs, MODEL["model"], n, n))[1] for n in (1, 2)
         ]

@@ -50,6 +50,14 @@ def multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return builder.call(function, [a, b, c])
 
 
+def prefetch(builder: Any, pointer: Any) -> None:
+    """Emit a request for the cache line of a byte."""
+    whole = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, whole, whole, whole])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, whole(0), whole(3), whole(1)])
+
+
 def fold(builder: Any, a: Any) -> Any:
     """Emit the sum of a vector's lanes, whose number is a power of two."""
     while half := a.type.count // 2:

@@ -41,12 +41,13 @@ def each(
     work: Callable[[list[int]], list[T]], lengths: Sequence[int], tokens: int, device: torch.device
 ) -> Iterator[tuple[int, T]]:
     """Yield every index and its result. A few CPU cores take a batch each, which keeps them busier than sharing one."""
-    lanes = torch.get_num_threads()
-    plan = by_length(lengths, tokens // 2)
-    if device.type != "cpu" or not 1 < lanes <= min(_MOST_LANES, len(plan) // 2):
-        for batch in by_length(lengths, tokens):
+    lanes, plan = torch.get_num_threads(), by_length(lengths, tokens)
+    if device.type != "cpu" or not 1 < lanes <= min(_MOST_LANES, len(plan)):
+        for batch in plan:
             yield from zip(batch, within_memory(work, batch), strict=True)
         return
+    if len(plan) < 4 * lanes:  # Smaller batches end more evenly.
+        plan = by_length(lengths, tokens // 2)
     pool = _single_threaded(lanes)
     try:
         for batch, results in zip(plan, pool.map(within_memory, itertools.repeat(work), plan), strict=True):

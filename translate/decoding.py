@@ -13,7 +13,7 @@ from .models.codec import Source
 from .models.model import Model
 from .networks.interface import Reading, Tokens
 
-_FAST_MARGIN = 1.3  # Nats. Chosen on dev data.
+_FAST_MARGIN = 1.2  # Nats. Chosen on dev data.
 
 
 @dataclass(frozen=True)

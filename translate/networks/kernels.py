@@ -49,6 +49,18 @@ def _dot_head(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
 
 
 @intrinsic
+def _prefetch_head(typing: Any, a: Any, i: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        for line in range(0, _HEAD, 16):
+            simd.prefetch(
+                builder,
+                simd.address(context, builder, a, args[0], builder.add(args[1], args[1].type(line)), ir.IntType(8)),
+            )
+
+    return types.void(a, types.intp), emit
+
+
+@intrinsic
 def _add_head(typing: Any, out: Any, i: Any, values: Any, j: Any, weight: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         target, source = _heads(context, builder, signature, args)
@@ -101,8 +113,10 @@ def attend(
             peaks[h], sums[h] = -np.inf, 0
         for j in range(counts[r]):
             key = index[groups[r], j] * 2 * inner
+            ahead = index[groups[r], min(j + 2, counts[r] - 1)] * 2 * inner
             for h in range(heads):
                 if size == _HEAD:
+                    _prefetch_head(memory, ahead + h * size)
                     score = _dot_head(queries, r * inner + h * size, memory, key + h * size)
                 else:
                     dot = splat(0.0)
@@ -121,9 +135,11 @@ def attend(
             out[r, c] = 0
         for j in range(counts[r]):
             value = (index[groups[r], j] * 2 + 1) * inner
+            ahead = (index[groups[r], min(j + 2, counts[r] - 1)] * 2 + 1) * inner
             for h in range(heads):
                 sums[h] += scores[j * heads + h]
                 if size == _HEAD:
+                    _prefetch_head(memory, ahead + h * size)
                     _add_head(out, r * inner + h * size, memory, value + h * size, scores[j * heads + h])
                     continue
                 weight = splat(scores[j * heads + h])

@@ -97,7 +97,7 @@ class _Tile:
         stored = ir.VectorType(_I8, 2 * _LANES) if self.int8 else _FLOATS
         with cgutils.for_range_slice(b, _I64(0), inputs, _I64(pair)) as (k, _):
             line = b.add(b.mul(self.panel, inputs), k)
-            self.prefetch(self.at("panels", _I8, line, stride, _I64(512 * pair)))
+            simd.prefetch(b, self.at("panels", _I8, line, stride, _I64(512 * pair)))
             weights = [self.load("panels", stored, line, stride, _I64(half * _LANES * pair)) for half in range(2)]
             for row, halves in zip(rows, sums, strict=True):
                 x = simd.broadcast(b, self.load("x", kind.element, row, inputs, k), _LANES)
@@ -106,11 +106,6 @@ class _Tile:
         for row, halves in zip(rows, sums, strict=True):
             for half, total in enumerate(halves):
                 self.finish(row, b.add(self.column, _I64(half * _LANES)), b.load(total))
-
-    def prefetch(self, pointer: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [pointer.type, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(self.b.module, kind, "llvm.prefetch.p0")
-        self.b.call(function, [pointer, _I32(0), _I32(3), _I32(1)])
 
     def accumulate(self, x: Any, weight: Any, total: Any) -> Any:
         b = self.b
