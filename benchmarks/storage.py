@@ -105,8 +105,11 @@ def at_size(folder, tokens, commits, vocabulary):
         rows = np.ones((sentences * LENGTH, CODE_SIZE), np.uint8)
         for _ in range(max(50, 2 * sentences // 10_000)):  # Maps most pages into this process.
             random_fetch(store, rng)
+        reads = resource.getrusage(resource.RUSAGE_SELF).ru_inblock
         fetch, gather = zip(*[random_fetch(store, rng, rows) for _ in range(200)], strict=True)
         del rows
+        if reads := resource.getrusage(resource.RUSAGE_SELF).ru_inblock - reads:
+            print(f"  The system dropped cached pages: {reads / 2048:.0f} MB were read again. Try --folder /dev/shm.")
         print(f"  {'fetch, warm':<24}{spread(fetch)}")
         print(f"  {'NumPy gather in RAM':<24}{spread(gather)}: {np.median(fetch) / np.median(gather):.1f} times")
         with store.writer() as writer:

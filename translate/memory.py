@@ -14,6 +14,7 @@ from .models.rules import Scores
 from .settings import Settings
 
 _COVERING, _GRAM = 4, 5
+_CHANCE = 1 / 6  # The coverage that unrelated text gets from common words.
 
 
 class Memory:
@@ -62,7 +63,8 @@ class Memory:
         own = f" {text} ".casefold().encode()
         near = "".join(f" {self.view.get(id).text['source']} " for id in ids[:_COVERING]).casefold().encode()
         grams = range(max(1, len(own) - _GRAM + 1))
-        return sum(own[at : at + _GRAM] in near for at in grams) / len(grams)
+        share = sum(own[at : at + _GRAM] in near for at in grams) / len(grams)
+        return min(share, max(0, 3 * (share - _CHANCE)))
 
 
 class Recall:
