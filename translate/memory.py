@@ -59,7 +59,7 @@ class Memory:
         return Recall(self, ids, subset, np.array(coverage, np.float32))
 
     def _coverage(self, text: str, ids: list[str]) -> float:
-        """The share of the text's byte n-grams that occur in its nearest sources. Bytes suit every script."""
+        """The share of the text's byte n-grams in its nearest sources, less near chance. Bytes suit any script."""
         own = f" {text} ".casefold().encode()
         near = "".join(f" {self.view.get(id).text['source']} " for id in ids[:_COVERING]).casefold().encode()
         grams = range(max(1, len(own) - _GRAM + 1))

@@ -4,9 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 
-import babel
-import langcodes
-
 GAP = "\ufffd"  # The unknown token, in decoded text.
 _COMMON = 0.001  # A letter with a smaller share of a language's names is taken to be foreign to it.
 
@@ -40,6 +37,9 @@ class Capitals:
 
 
 def _names(language: str) -> str:
+    import babel
+    import langcodes
+
     try:
         locale = babel.Locale.parse(langcodes.get(language).language)
     except (ValueError, TypeError, babel.UnknownLocaleError):  # A model's private code.
