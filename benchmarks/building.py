@@ -14,7 +14,8 @@ import torch
 
 import kvstore
 import translate
-from translate import batches, teaching
+from translate.building import teaching
+from translate.decoding import batches
 from translate.models.checkpoint import Checkpoint
 from translate.models.model import Model
 from translate.networks.generic import KeyHook
@@ -28,13 +29,13 @@ PAIRS = 5000
 def _plain_build(pairs: Sequence[tuple[str, str]]) -> None:
     """Teacher-force batches of 16 in file order with labels, then train and fill an IVFPQ index."""
     checkpoint = Checkpoint.load(MODEL["model"], "cpu")
-    hook, keys = KeyHook(checkpoint.model, checkpoint.fingerprint.key_layer), []
+    hook, keys = KeyHook(checkpoint.module, checkpoint.fingerprint.key_layer), []
     for batch in batches.chunks(pairs, 16):
         sources = [f"translate English to German: {source}" for source, _ in batch]
         inputs = checkpoint.tokenizer(
             sources, text_target=[target for _, target in batch], padding=True, return_tensors="pt"
         )
-        checkpoint.model(**inputs)
+        checkpoint.module(**inputs)
         keys.append(hook.keys[inputs.labels != checkpoint.tokenizer.pad_token_id].numpy())
     matrix = np.concatenate(keys)
     index = faiss.index_factory(matrix.shape[1], "IVF1024,PQ64np")
@@ -45,7 +46,7 @@ def _plain_build(pairs: Sequence[tuple[str, str]]) -> None:
 def _needed_flops(pairs: Sequence[tuple[str, str]]) -> float:
     """Of the linear layers up to the key, with no padding."""
     model = Model.new(Checkpoint.load(MODEL["model"], "cpu"), "en", "de")
-    lessons, config = teaching.lessons(model, pairs), model.checkpoint.model.config
+    lessons, config = teaching.lessons(model, pairs), model.checkpoint.module.config
     attention, dense, layers = 4 * config.d_model**2, 2 * config.d_model * config.d_ff, config.num_layers
     source = layers * (1.5 * attention + dense) * sum(len(lesson.source.tokens) for lesson in lessons)
     target = (layers * (1.5 * attention + dense) - dense) * sum(len(lesson.values) for lesson in lessons)

@@ -6,19 +6,18 @@ The stores that are measured are quantised copies of those, alone or merged.
 
 import argparse
 import itertools
-import random
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import kvstore
 import translate
-from translate import calibration, sampling
+from translate.building import sampling
+from translate.fitting import calibration
 from translate.formats import Pair, read_aligned
+from translate.metadata import Metadata
 from translate.progress import quiet
 
 MODEL: dict[str, Any] = {"model": "google-t5/t5-small", "source_lang": "en", "target_lang": "de"}
@@ -66,12 +65,10 @@ def _quantised(path: Path, parts: Sequence[Path]) -> None:
     with translate.Translator.open(path) as translator:
         store = translator.store
         store.merge(*map(kvstore.Store.open, parts[1:]))
-        ids = random.Random(0).sample(list(store.ids()), min(len(store), 4096))
-        keys = np.concatenate([store.get(id).keys for id in ids])[: sampling.SAMPLE_KEYS]
-        store.compact(sampling.train_quantizer(keys, sampling.AUTO))
+        store.compact(sampling.train_quantizer(store.sample_keys(sampling.SAMPLE_KEYS), sampling.AUTO))
         store.attach("sentences")
         with store.writer() as writer:
-            writer.set_metadata(translator.model.recipe.to_metadata())
+            writer.set_metadata(Metadata(translator.model.recipe).to_json())
         calibration.refresh(store, translator.model, quiet)
 
 

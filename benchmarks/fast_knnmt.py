@@ -14,9 +14,11 @@ import numpy as np
 import torch
 
 import kvstore
-from translate import batches, sampling, teaching
-from translate.memory import Memory, Recall
+from translate.building import sampling, teaching
+from translate.decoding import batches
 from translate.models.model import Model
+from translate.retrieval.memory import Memory
+from translate.retrieval.subsets import FetchedKeys, Subsets
 
 C = 512
 
@@ -85,11 +87,12 @@ class FastMemory(Memory):
         self._model = model
         self._sources, self._targets = (kvstore.Store.open(folder / name) for name in ("sources", "targets"))
 
-    def retrieve(self, texts: Sequence[str], vectors: np.ndarray, exclude: Any = None) -> Recall:
-        masker, ids = self._model.masker, []
-        sources = self._model.codec.sources([masker.mask(text).text if masker else text for text in texts])
+    def retrieve(self, texts: Sequence[str], vectors: np.ndarray, exclude: Any = None) -> Subsets:
+        ids, sources = [], [self._model.piece(text).source for text in texts]
         for tokens, states in _states(self._model, [source.tokens for source in sources]):
             types = self._sources.fetch([[str(token)] if str(token) in self._sources else [] for token in tokens])
             found = types.search(states[:, None], C).values.unique()
             ids.append(list(map(str, found[found >= 0].tolist())))
-        return Recall(self, ids, self._targets.fetch(ids), np.ones(len(texts), np.float32))
+        return Subsets(
+            ids, FetchedKeys(self._targets.fetch(ids)), np.ones(len(texts), np.float32), self.mixer, self.settings.k
+        )

@@ -56,7 +56,7 @@ def _decode(
 ) -> Iterator[tuple[Any, ...]]:
     sources, tokens = synthetic.sources(count), size * synthetic.LENGTH
     runs = {
-        "generate": lambda: peers.generate(model.hf, sources, size),
+        "generate": lambda: peers.generate(model.module, sources, size),
         "ours, no retrieval": lambda: model.translate(store, sources, Settings(weight=0, batch_tokens=tokens)),
         "ours, retrieval": lambda: model.translate(store, sources, Settings(n=n, batch_tokens=tokens)),
     }
@@ -82,7 +82,7 @@ def main() -> None:
     model = synthetic.RandomModel(name, device)
     with (
         tempfile.TemporaryDirectory() as folder,
-        synthetic.store(Path(folder, "s"), model.hf.config.d_model, 40 * n) as store,
+        synthetic.store(Path(folder, "s"), model.module.config.d_model, 40 * n) as store,
     ):
         rows = (row for size in (batch, 1) for row in _search(store, device, size, n))
         report.table(["sentences", "search", "ms", "spread", "times ours"], rows)

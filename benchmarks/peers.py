@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from translate import batches
+from translate.decoding import batches
 from translate.models.codec import Source
 from translate.networks.generic import GenericNetwork
 

@@ -10,9 +10,10 @@ from typing import Any
 
 import kvstore
 import translate
-from translate.evaluation import measure
 from translate.formats import read_lines
+from translate.metadata import Metadata
 from translate.models.model import sentence_encoder
+from translate.reports.evaluation import measure
 from translate.text import placeholders
 
 from . import corpora, fast_knnmt, report
@@ -50,7 +51,7 @@ def _with_labse(data: Corpora, path: Path) -> None:
     ):
         pairs, recipe = list(exact), dataclasses.replace(plain.model.recipe, encoder=LABSE)
         vectors = sentence_encoder(LABSE, plain.model.device).encode([pair.text["source"] for pair in pairs])
-        store = kvstore.Store.create(path, exact.dim, plain.store.quantizer, recipe.to_metadata())
+        store = kvstore.Store.create(path, exact.dim, plain.store.quantizer, Metadata(recipe).to_json())
         with store, store.writer() as writer:
             for pair, vector in zip(pairs, vectors, strict=True):
                 writer.put(pair.id, pair.keys, pair.values, vector=vector, text=pair.text)

@@ -13,9 +13,10 @@ from unittest import mock
 
 import kvstore
 import translate
-from translate.decoding import Decoding
-from translate.evaluation import score
-from translate.memory import Memory, Recall
+from translate.decoding.scheduling import Schedule
+from translate.reports.evaluation import score
+from translate.retrieval.memory import Memory
+from translate.retrieval.subsets import Subsets
 from translate.text import split
 
 from . import building, commands, corpora, peers, report, synthetic
@@ -32,7 +33,7 @@ def agreement(data: Corpora) -> None:
         codec, rows = raw.model.codec, []
         for beam in (1, 5):
             theirs, plain = report.timed(
-                lambda b=beam: peers.generate(raw.model.checkpoint.model, codec.sources(sources), 32, b)
+                lambda b=beam: peers.generate(raw.model.checkpoint.module, codec.sources(sources), 32, b)
             )
             ours = raw.translate(sources, weight=0, beam=beam)
             rows.append((f"weight 0 and generate, beam {beam}", sum(map(str.__eq__, ours, map(codec.decode, theirs)))))
@@ -50,7 +51,7 @@ def _as_peer(
 ) -> Callable[[int], list[str]]:
     """A peer gets the same split and masked text as our model does, already tokenized."""
     cuts = [split(text, "en", lambda _: True) for text in texts]
-    pieces = [translator.pieces(cut.pieces) for cut in cuts]
+    pieces = [list(map(translator.model.piece, cut.pieces)) for cut in cuts]
 
     def translate_first(count: int) -> list[str]:
         outputs = map(translator.model.codec.decode, run([p.source for own in pieces[:count] for p in own], size, beam))
@@ -76,7 +77,7 @@ def _race(data: Corpora, domain: str, alone: bool) -> Iterator[tuple[Any, ...]]:
             for side_by_side, size in [(False, 1)] if alone else [(False, 32), (True, 8), (True, 16), (True, 32)]:
                 yield peer(peers.CTranslate2(converted, tokenizer, precision, side_by_side).translate, size, beam)
 
-        generate = functools.partial(peers.generate, translator.model.checkpoint.model)
+        generate = functools.partial(peers.generate, translator.model.checkpoint.module)
         systems = {
             "generate": [peer(generate, size, 5) for size in ([1] if alone else [8, 16, 32])],
             "CTranslate2 float32": engine("float32", 5),
@@ -144,8 +145,8 @@ def share(data: Corpora) -> None:
         translator.translate(groups[0][:2], **settings)
         before = (Memory, "__init__"), (Memory, "stored")
         with (
-            _clock(*before, (Memory, "retrieve"), (Recall, "consult")) as retrieval,
-            _clock(*before, (Decoding, "_prepare"), (Decoding, "_search")) as whole,
+            _clock(*before, (Memory, "retrieve"), (Subsets, "consult")) as retrieval,
+            _clock(*before, (Schedule, "_prepare"), (Schedule, "_search")) as whole,
         ):
             for group in groups:
                 translator.translate(group, **settings)
@@ -172,13 +173,13 @@ def configs(data: Corpora) -> None:
             model = synthetic.RandomModel(name, "cpu")
             with (
                 tempfile.TemporaryDirectory() as folder,
-                synthetic.store(Path(folder, "s"), model.hf.config.d_model, 2000) as store,
+                synthetic.store(Path(folder, "s"), model.module.config.d_model, 2000) as store,
             ):
                 for size, count in [(32, 32), (1, 3)]:
                     sources = synthetic.sources(count)
                     settings = translate.Settings(batch_tokens=size * synthetic.LENGTH)
                     runs = (
-                        functools.partial(peers.generate, model.hf, size=size),
+                        functools.partial(peers.generate, model.module, size=size),
                         functools.partial(model.translate, store, settings=settings),
                     )
                     plain, ours = (

@@ -9,14 +9,15 @@ import torch
 import transformers
 
 import kvstore
-from translate.decoding import Decoding
-from translate.memory import Memory
+from translate.decoding.rules import Rules
+from translate.decoding.scheduling import Schedule
+from translate.metadata import Fingerprint, Metadata
 from translate.models.alphabet import Alphabet
 from translate.models.codec import Source
-from translate.models.model import Model
-from translate.models.rules import Rules
+from translate.models.model import Model, Piece
 from translate.networks.interface import Reading
 from translate.networks.tuned import TunedNetwork
+from translate.retrieval.memory import Memory
 from translate.settings import Settings
 
 LENGTH = 29  # Tokens in every source, output and stored sentence.
@@ -43,12 +44,21 @@ class RandomModel(Model):
 
     def __init__(self, name: str, device: str) -> None:
         torch.manual_seed(0)
-        self.device, self._tuned = torch.device(device), True
-        self.hf = transformers.AutoModelForSeq2SeqLM.from_config(config(name)).eval().requires_grad_(False)
-        self.hf.to(device, torch.float16 if self.device.type == "cuda" else torch.float32)
-        self.hf.generation_config.update(suppress_tokens=[_END], forced_eos_token_id=None, max_length=None)
-        self.rules = Rules(self.hf.generation_config, [_END], Alphabet(1 << 20, None), True, self.device)
-        self._networks = {False: TunedNetwork(self.hf, 2 * LENGTH)}
+        self.device = torch.device(device)
+        self.module = transformers.AutoModelForSeq2SeqLM.from_config(config(name)).eval().requires_grad_(False)
+        self.module.to(device, torch.float16 if self.device.type == "cuda" else torch.float32)
+        self.module.generation_config.update(suppress_tokens=[_END], forced_eos_token_id=None, max_length=None)
+        self.rules = Rules(
+            self.module.generation_config,
+            ends=[_END],
+            alphabet=Alphabet(1 << 20, None),
+            seq2seq=True,
+            device=self.device,
+        )
+        self._network = TunedNetwork(self.module, 2 * LENGTH)
+
+    def network(self, int8: bool = False) -> TunedNetwork:
+        return self._network
 
     def vectors(self, reading: Reading, texts: Any) -> np.ndarray:
         return reading.vectors.cpu().numpy()
@@ -56,8 +66,8 @@ class RandomModel(Model):
     def translate(self, store: kvstore.Store, sources: list[Source], settings: Settings) -> None:
         with store.snapshot() as view:
             memory = Memory(view, dataclasses.replace(settings, retrieval="vectors"), self.device)
-            outputs = dict(Decoding(self, memory, [""] * len(sources), sources).run())
-        if {len(tokens) for tokens in outputs.values()} != {LENGTH}:
+            outputs = dict(Schedule(self, memory, [Piece("", source) for source in sources]).run())
+        if {len(decoded.hypotheses[0].tokens) for decoded in outputs.values()} != {LENGTH}:
             raise RuntimeError("Outputs do not have the fixed length, so speeds would not be comparable.")
 
 
@@ -68,7 +78,8 @@ def sources(count: int) -> list[Source]:
 def store(path: Path, dim: int, sentences: int) -> kvstore.Store:
     rng = np.random.default_rng(0)
     keys = rng.standard_normal((8192, dim), np.float32)
-    made = kvstore.Store.create(path, dim, kvstore.Quantizer.train(keys, "PCA256,PQ64"))
+    metadata = Metadata(Fingerprint("random", "", "", "")).to_json()
+    made = kvstore.Store.create(path, dim, kvstore.Quantizer.train(keys, "PCA256,PQ64"), metadata)
     with made.writer() as writer:
         for number in range(sentences):
             own = keys[rng.integers(len(keys), size=LENGTH)]

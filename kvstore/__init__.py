@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 from .errors import Busy, Corruption, Error, InvalidArgument, NotFound, UnsupportedFormat, WriteFailed
 from .quantizer import Quantizer
 from .reader import Sentence, Snapshot
+from .storage.files import publish
+from .storage.verification import Damage, verify
 from .store import Store
-from .verification import Damage, verify
 from .writer import SegmentWriter, Writer
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ __all__ = [
     "UnsupportedFormat",
     "WriteFailed",
     "Writer",
+    "publish",
     "verify",
 ]
 

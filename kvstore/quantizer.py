@@ -5,7 +5,7 @@ import io
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
@@ -15,11 +15,12 @@ from .errors import InvalidArgument
 if TYPE_CHECKING:
     import torch
 
+Array = TypeVar("Array", np.ndarray, "torch.Tensor")
 CENTROIDS = 256
 _SPEC = re.compile(r"(?:PCA(?P<pca>\d+),|OPQ(?P<opq>\d+)(?:_(?P<out>\d+))?,)?PQ(?P<pq>\d+)(?:X8)?(?:NP)?")
 _MAX_SAMPLE = 65_536  # 256 points a centroid; more adds time and no accuracy.
-_KMEANS_ITERATIONS = 12
-_OPQ_ITERATIONS = 12
+_KMEANS_ITERATIONS = _OPQ_ITERATIONS = 12  # FAISS's own 25 and 50 take minutes at 512 dimensions.
+_OPQ_SAMPLE = 16_384  # 64 points a centroid: every iteration encodes them all.
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +52,7 @@ class Quantizer:
         keys -= mean
         matrix = _principal_axes(keys, size, subspaces)
         if transform == "OPQ":
-            matrix = matrix @ _rotation(keys[:16_384] @ matrix, subspaces)
+            matrix = matrix @ _rotation(keys[:_OPQ_SAMPLE] @ matrix, subspaces)
         return cls(spec, _kmeans(keys @ matrix, subspaces), mean, matrix)
 
     @staticmethod
@@ -105,8 +106,7 @@ class Quantizer:
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """(T, M) -> (T, D): the keys that the codes stand for."""
-        keys = self.centroids[np.arange(self.code_size), codes]
-        keys = keys.reshape(len(codes), self.code_size * self.centroids.shape[2])
+        keys = centroids_of(codes, self.centroids)
         return keys if self.matrix is None else keys @ self.matrix.T + self.mean
 
     def tensors(self, device: "torch.device") -> dict[str, "torch.Tensor"]:
@@ -143,6 +143,12 @@ class Quantizer:
         return keys
 
 
+def centroids_of(codes: Any, centroids: Array) -> Array:
+    """(T, M) codes -> (T, d) keys in the projected space. Takes arrays, or tensors with int32 codes."""
+    subspaces, _, size = centroids.shape
+    return centroids[list(range(subspaces)), codes].reshape(len(codes), subspaces * size)
+
+
 def _kmeans(keys: np.ndarray, subspaces: int) -> np.ndarray:
     from .codebook import fit
 
@@ -165,6 +171,6 @@ def _rotation(keys: np.ndarray, subspaces: int) -> np.ndarray:
     for _ in range(_OPQ_ITERATIONS):
         rotated = keys @ rotation
         centroids = fit(rotated, subspaces, 2, centroids)
-        u, _, vt = np.linalg.svd(keys.T @ Quantizer("", centroids).decode(assign(rotated, centroids)))
+        u, _, vt = np.linalg.svd(keys.T @ centroids_of(assign(rotated, centroids), centroids))
         rotation = u @ vt
     return rotation

@@ -11,18 +11,24 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from . import arguments, retrieval, summary
-from .catalog import Records, digests
+from . import arguments
 from .errors import InvalidArgument, NotFound
-from .head import Head
+from .index import choosing
 from .quantizer import Quantizer
-from .segment import TAG_SET, Row
-from .version import Version
+from .storage import summary
+from .storage.catalog import Records, digests
+from .storage.head import Head
+from .storage.segment import TAG_SET, Row
+from .storage.version import Version
 
 if TYPE_CHECKING:
     import torch
 
     from .search.subset import Hits, Subset
+
+
+def _decoded(codes: np.ndarray, quantizer: Quantizer | None) -> np.ndarray:
+    return quantizer.decode(codes) if quantizer else codes.astype(np.float32)
 
 
 class Sentence:
@@ -39,7 +45,7 @@ class Sentence:
     @cached_property
     def keys(self) -> np.ndarray:
         """(T, D) float32, as closely as the store's codes give them back."""
-        return self._quantizer.decode(self._codes) if self._quantizer else self._codes.astype(np.float32)
+        return _decoded(self._codes, self._quantizer)
 
     def __repr__(self) -> str:
         return f"Sentence(id={self.id!r}, tokens={len(self.values)}, tags={self.tags!r}, text={self.text!r})"
@@ -121,6 +127,16 @@ class Reader(ABC):
         """Counts, components, bytes by part and a histogram of lengths, ready for JSON."""
         return summary.describe(self._current())
 
+    def sample_keys(self, count: int) -> np.ndarray:
+        """(at most `count`, D) keys of sentences drawn with a fixed seed, to train a quantizer on."""
+        count, version = arguments.positive(count, "count"), self._current()
+        keys, total = [np.empty((0, version.manifest.dim), np.float32)], 0
+        for segment, row in version.locate(np.random.default_rng(0).permutation(version.serials())[:count]):
+            keys.append(_decoded(segment.tokens(row)[0], version.quantizer))
+            if (total := total + len(keys[-1])) >= count:
+                break
+        return np.concatenate(keys)[:count]
+
     def _find(self, ids: Sequence[str]) -> tuple[Version, np.ndarray]:
         version, serials = self._lookup(ids)
         if len(serials) and serials.min() < 0:
@@ -147,15 +163,15 @@ class Reader(ABC):
         (B, V) `vectors` rank by L2 distance and `texts` by BM25. Given both, the rankings take turns, BM25
         first. Only sentences with any of `tags`, and not in the query's entry of `exclude`, are considered.
         """
-        return retrieval.nearest(self._current(), vectors, n, texts, tags, exclude)
+        return choosing.nearest(self._current(), vectors, n, texts, tags, exclude)
 
     def match(self, field: str, texts: Sequence[str], tags: Iterable[str] | None = None) -> list[list[str]]:
         """For each text, the ids of the sentences whose `text[field]` equals it, newest first."""
-        return retrieval.match(self._current(), field, texts, tags)
+        return choosing.match(self._current(), field, texts, tags)
 
     def fetch(self, ids: Iterable[Iterable[str]], device: "str | torch.device" = "cpu") -> "Subset":
         """Gather the tokens of B lists of sentences on `device`. Raises `NotFound` for an unknown id."""
-        from . import scan
+        from .search import scan
 
         lists = [arguments.strings(each, "Each subset's ids") for each in arguments.listed(ids, "ids")]
         flat = list(chain.from_iterable(lists))
@@ -166,7 +182,7 @@ class Reader(ABC):
 
         Exact, unless the "tokens" index is attached.
         """
-        from . import scan
+        from .search import scan
 
         return scan.search(self._current(), queries, k, device)
 

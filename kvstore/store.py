@@ -9,16 +9,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from . import arguments, files, index
-from .catalog import DRAFT, Catalog, digests
+from . import arguments, index
 from .errors import InvalidArgument, NotFound
-from .head import Head
-from .manifest import FOLDERS, Manifest
 from .quantizer import Quantizer
 from .reader import Reader, Snapshot
-from .transaction import exclusive, quantizer_fields, transaction, write_blob
-from .verification import Damage, verify
-from .version import Version
+from .storage import files
+from .storage.catalog import DRAFT, Catalog, digests
+from .storage.head import Head
+from .storage.manifest import FOLDERS, Manifest
+from .storage.transaction import exclusive, quantizer_fields, transaction, write_blob
+from .storage.verification import Damage, verify
+from .storage.version import Version
 from .writer import Writer
 
 TIMEOUT = 10.0  # Seconds to wait for another writer.

@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from . import arguments, files
+from . import arguments
 from .arrays import floats
-from .builder import Builder, is_small, row_size
-from .catalog import digests
 from .errors import Corruption, InvalidArgument, NotFound, WriteFailed
-from .manifest import FORMAT, SegmentEntry, check_format
 from .quantizer import Quantizer
-from .segment import Row, Segment
-from .transaction import Transaction, write_blob
-from .version import Version
+from .storage import files
+from .storage.builder import Builder, is_small, quantised, row_size
+from .storage.catalog import digests
+from .storage.manifest import FORMAT, SegmentEntry, check_format
+from .storage.segment import Row, Segment
+from .storage.transaction import Transaction, write_blob
+from .storage.version import Version
 
 if TYPE_CHECKING:
     import torch
@@ -95,9 +96,7 @@ class _Puts:
     def _encode(self) -> None:
         rows, self._waiting, self._waiting_bytes = self._waiting, [], 0
         if rows and self._quantizer:
-            codes = self._quantizer.encode(np.concatenate([row.codes for row in rows]), self._device)
-            pieces = np.split(codes, np.cumsum([len(row.values) for row in rows])[:-1])
-            rows = [row._replace(codes=piece) for row, piece in zip(rows, pieces, strict=True)]
+            rows = quantised(rows, self._quantizer, self._device)
         for serial, row in enumerate(rows, self._next_serial - len(rows)):
             self._builder.add(serial, row)
 
@@ -228,8 +227,7 @@ class SegmentWriter(_Puts):
         (self._folder / _LISTING).write_text(f"{body}\n{files.checksum(body.encode())}\n")
         files.sync(self._folder / _LISTING)
         files.sync(self._folder)
-        self._folder.rename(self._target)
-        files.sync(self._target.parent)
+        files.publish(self._folder, self._target)
 
 
 def _read_listing(folder: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,6 +10,9 @@ import translate
 
 from . import options
 from .console import progress_bars, say
+
+if TYPE_CHECKING:
+    from translate.building.jobs import Outcome
 
 _making = options.group(
     options.quantizer,
@@ -21,7 +24,7 @@ _ENCODER = 'Sentence vectors: "avgenc", or a sentence-transformers model.'
 _RAW = "Neither mask placeholders nor split sentences."
 
 
-def _report(store: Path, outcome: Any) -> None:
+def _report(store: Path, outcome: "Outcome") -> None:
     size = f"{outcome.sentences:,} sentences and {outcome.tokens:,} tokens"
     say(f"Stored {outcome.stored:,} pair(s). {store} holds {size}.")
 

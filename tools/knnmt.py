@@ -51,7 +51,9 @@ def translate_(
         say(f"Filled {filled:,} entries and marked them as needing review.")
 
 
-def _translate_lines(translator: Any, path: Path | None, out: IO[bytes], settings: dict[str, Any]) -> None:
+def _translate_lines(
+    translator: "translate.Translator", path: Path | None, out: IO[bytes], settings: dict[str, Any]
+) -> None:
     from translate.formats import read_lines
 
     total = sum(1 for _ in read_lines(path)) if path and path.is_file() else None  # Also finds bad bytes early.
@@ -59,8 +61,8 @@ def _translate_lines(translator: Any, path: Path | None, out: IO[bytes], setting
     with progress_bars(show=not out.isatty()) as progress:
         for lines in streams.arrivals(read_lines(path or streams.standard_input())):
 
-            def within(_: str, pieces: int, of: int, start: int = done, size: int = len(lines)) -> None:
-                progress("Translating", start + size * pieces // of, total)
+            def within(_: str, pieces: int, of: int | None, start: int = done, size: int = len(lines)) -> None:
+                progress("Translating", start + size * pieces // (of or 1), total)
 
             for translation in translator.translate(lines, progress=within, **settings):
                 out.write(re.sub(r"[\r\n]+", " ", translation).encode() + b"\n")

@@ -5,11 +5,14 @@ import logging
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from .console import say
+
+if TYPE_CHECKING:
+    from translate.formats import Pair
 
 PATH = click.Path(path_type=Path)
 
@@ -66,7 +69,7 @@ decoding = group(
 
 def read_pairs(
     source: Path | None, target: Path | None, memory: tuple[Path, ...], languages: tuple[str, str]
-) -> Iterator[Any]:
+) -> Iterator["Pair"]:
     """Check the options now; then stream the pairs, and report on them at the end."""
     from translate import formats
 
@@ -75,7 +78,7 @@ def read_pairs(
     for path in filter(None, [source, target, *memory]):
         path.stat()  # A mistyped name fails before the model loads.
 
-    def stream() -> Iterator[Any]:
+    def stream() -> Iterator["Pair"]:
         summary = formats.Summary()
         aligned = [formats.read_aligned(source, target, summary)] if source and target else []
         yield from itertools.chain(*aligned, *(formats.read_memory(path, *languages, summary) for path in memory))
@@ -87,11 +90,11 @@ def read_pairs(
 def store_languages(path: Path, source: str | None = None, target: str | None = None) -> tuple[str, str]:
     """The store's languages, or the given variants of them."""
     import kvstore
-    from translate.models.languages import same
-    from translate.models.model import Recipe
+    from translate.metadata import recipe_of
+    from translate.models.prompts import same
 
     with kvstore.Store.open(path) as opened:
-        recipe = Recipe.from_metadata(opened.metadata)
+        recipe = recipe_of(opened)
     own = recipe.source_lang, recipe.target_lang
     wanted = source or own[0], target or own[1]
     if not all(map(same, own, wanted)):

@@ -1,7 +1,6 @@
 """The `kvstore` command."""
 
 import json
-import random
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +14,7 @@ from .console import CONTEXT, Commands, say
 if TYPE_CHECKING:
     import kvstore
 
-_TRAINING_TOKENS = 65536
+_TRAINING_TOKENS = 65536  # All that `Quantizer.train` uses.
 _LISTED_IDS = 20
 
 store_argument = click.argument("path", metavar="STORE", type=options.PATH)
@@ -169,7 +168,6 @@ def delete(path: Path, ids: tuple[str, ...], tags: tuple[str, ...], wait: float)
 
 
 def _trained(store: "kvstore.Store", spec: str) -> "kvstore.Quantizer":
-    import numpy as np
 
     import kvstore
 
@@ -177,10 +175,7 @@ def _trained(store: "kvstore.Store", spec: str) -> "kvstore.Quantizer":
         raise click.ClickException(
             f"{store.path} is already quantised, with {store.quantizer.spec}; leave out --quantizer."
         )
-    with store.snapshot() as view:
-        share, chooser = _TRAINING_TOKENS / max(view.tokens, 1), random.Random(0)
-        keys = [view.get(id).keys for id in view.ids() if chooser.random() < share]
-    return kvstore.Quantizer.train(np.concatenate([np.empty((0, store.dim), np.float32), *keys]), spec)
+    return kvstore.Quantizer.train(store.sample_keys(_TRAINING_TOKENS), spec)
 
 
 @main.command()
@@ -208,12 +203,13 @@ def merge(path: Path, sources: tuple[Path, ...], wait: float) -> None:
     with the metadata and indexes of the first SOURCE.
     """
     import kvstore
+    from translate.metadata import upgraded
 
     others = [_open(source) for source in sources]
     exists = path.exists() and (not path.is_dir() or any(path.iterdir()))
     first = _open(path) if exists else others[0]
     for other in others:
-        if other.metadata.get("identity") != first.metadata.get("identity"):
+        if upgraded(other.metadata).get("identity") != upgraded(first.metadata).get("identity"):
             raise click.ClickException(
                 f"{other.path} was made with another model or other settings than {first.path}; "
                 "compare their metadata with `kvstore inspect`."

@@ -86,14 +86,11 @@ def output(path: Path | None) -> Iterator[IO[bytes]]:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path that is durably renamed to `path` if the block succeeds."""
+    import kvstore
+
     path = path.resolve()
     if not path.parent.is_dir():
         raise click.ClickException(f"The folder {path.parent} does not exist; create it first.")
     with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
         yield Path(folder, path.name)
-        Path(folder, path.name).replace(path)
-    descriptor = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        kvstore.publish(Path(folder, path.name), path)

@@ -8,22 +8,22 @@ from .settings import Settings
 
 if TYPE_CHECKING:
     from .building.jobs import add, build, rebuild
-    from .evaluation import evaluate
-    from .explanation import explain
-    from .lm import LanguageModel
-    from .processor import LogitsProcessor
+    from .decoding.processor import LogitsProcessor
+    from .fitting.tuning import tune
+    from .lm.language_model import LanguageModel
+    from .reports.evaluation import evaluate
+    from .reports.explanation import explain
     from .translator import Translator
-    from .tuning import tune
 
 # These load torch and transformers, which takes seconds, so each waits until it is used.
 _HOMES = {
     **dict.fromkeys(["add", "build", "rebuild"], "building.jobs"),
-    "evaluate": "evaluation",
-    "explain": "explanation",
-    "LanguageModel": "lm",
-    "LogitsProcessor": "processor",
+    "evaluate": "reports.evaluation",
+    "explain": "reports.explanation",
+    "LanguageModel": "lm.language_model",
+    "LogitsProcessor": "decoding.processor",
     "Translator": "translator",
-    "tune": "tuning",
+    "tune": "fitting.tuning",
 }
 __all__ = [
     "Error",

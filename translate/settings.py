@@ -1,15 +1,18 @@
 """How to search and mix: the defaults, the presets, and what a store has been tuned to."""
 
 import math
-from dataclasses import dataclass, fields
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
 from typing import Any, Self
 
 from .errors import InputError
+from .metadata import Tuned
 
 RETRIEVALS = "hybrid", "vectors", "bm25", "full"
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"n": 256, "k": 16, "weight": 0.5, "temperature": 100.0, "retrieval": "vectors", "exact": False}
 }
+# Far above any use, and low enough that a slip is refused before it fills the memory.
 _LIMITS = {"beam": 256, "n": 100_000, "k": 4096, "batch_tokens": 10_000_000}
 
 
@@ -45,7 +48,7 @@ class Settings:
             raise InputError("Full search covers the whole store and cannot filter by tag; choose another retrieval.")
 
     @classmethod
-    def resolve(cls, metadata: dict[str, Any], preset: str | None = None, **options: Any) -> Self:
+    def resolve(cls, tuned: Tuned | None, /, preset: str | None = None, **options: Any) -> Self:
         """The store's tuned settings, then the preset, then the options that are not None."""
         if preset is not None and preset not in PRESETS:
             raise InputError(f"Unknown preset {preset!r}; choose from {', '.join(PRESETS)}.")
@@ -54,8 +57,8 @@ class Settings:
             raise InputError(f"Unknown setting {unknown[0]!r}; the settings are {', '.join(names)}.")
         given = {name: value for name, value in options.items() if value is not None}
         given["tags"] = tag_tuple(given.get("tags", ()))
-        return cls(**metadata.get("settings", {}) | PRESETS.get(preset or "", {}) | given)
+        return cls(**(asdict(tuned) if tuned else {}) | PRESETS.get(preset or "", {}) | given)
 
 
-def tag_tuple(tags: Any) -> tuple[str, ...]:
+def tag_tuple(tags: str | Iterable[str]) -> tuple[str, ...]:
     return (tags,) if isinstance(tags, str) else tuple(tags)

@@ -1,39 +1,33 @@
 """Translating text with a store."""
 
+import functools
 import logging
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import kvstore
 
-from .decoding import Decoding
+from .decoding.scheduling import Decoded, Schedule
 from .errors import InputError
-from .memory import Memory
-from .models.codec import Source
-from .models.model import Model, Recipe
-from .networks.interface import Tokens
+from .metadata import Metadata, recipe_of
+from .models.model import Model, Piece
 from .progress import Progress, quiet
+from .retrieval.memory import Memory
 from .settings import Settings
-from .text import Masked, split
+from .text import Split, split
 
 log = logging.getLogger("translate")
 
 
-@dataclass
-class Piece:
-    """A text, or a sentence of a long one, and what became of it."""
+class Answer(NamedTuple):
+    """What became of a text, or of one sentence of it: it was `stored` verbatim, or `decoded`."""
 
-    text: str
-    translation: str = ""
-    stored: "kvstore.Sentence | None" = None  # Set where the translation is a stored one, verbatim.
-    source: Source | None = None
-    masked: Masked | None = None
-    tokens: Tokens = field(default_factory=list)
-
-    def restore(self, output: str) -> str:
-        return self.masked.restore(output) if self.masked else output
+    source: str
+    translation: str
+    stored: "kvstore.Sentence | None" = None
+    piece: Piece | None = None
+    decoded: Decoded | None = None
 
 
 class Translator:
@@ -46,14 +40,14 @@ class Translator:
     def open(
         cls, path: str | Path, *, model: str | None = None, device: str | None = None, generic: bool = False
     ) -> Self:
-        """Open a store and load its model.
+        """Open a store and load its model. Open translators that use one checkpoint share its weights.
 
-        `model` names another copy of the same model. `device` defaults to the best one present. `generic`
-        runs the model's own forward in place of the tuned step.
+        `model` names another copy of the same checkpoint. `device` defaults to the best one present. `generic`
+        runs the checkpoint's own forward in place of the tuned step.
         """
         store = kvstore.Store.open(path)
         try:
-            return cls(store, Model.load(Recipe.from_metadata(store.metadata), model, device, generic))
+            return cls(store, Model.load(recipe_of(store), model, device, generic=generic))
         except BaseException:
             store.close()
             raise
@@ -73,54 +67,44 @@ class Translator:
             return self.run(texts, self.memory(view, **settings), progress)[0]
 
     def memory(self, view: "kvstore.Snapshot", **settings: Any) -> Memory:
-        return Memory(view, Settings.resolve(view.metadata, **settings), self.model.device)
+        return Memory(view, Settings.resolve(Metadata.read(view).settings, **settings), self.model.device)
 
-    def run(self, texts: Iterable[str], memory: Memory, progress: Progress = quiet) -> tuple[list[str], list[Piece]]:
-        """Return the translations, and the distinct pieces that they were put together from."""
-        texts, recipe = _checked(texts), self.model.recipe
-        whole = dict(zip(texts, memory.stored(texts), strict=True))
-        cuts = {text: split(text, recipe.source_lang, self._fits) for text in texts if not (recipe.raw or whole[text])}
-        parts = (part for text in texts for part in (cuts[text].pieces if text in cuts else [text]))
-        distinct = [part for part in dict.fromkeys(parts) if part.strip()]
-        rest = [part for part in distinct if part not in whole]
-        stored = whole | dict(zip(rest, memory.stored(rest), strict=True))
-        fresh = self.pieces([part for part in distinct if not stored[part]])
-        self._decode(fresh, memory, progress)
-        known = [Piece(part, found.text["target"], found) for part in distinct if (found := stored[part])]
-        pieces = {piece.text: piece for piece in fresh + known}
+    def run(self, texts: Iterable[str], memory: Memory, progress: Progress = quiet) -> tuple[list[str], list[Answer]]:
+        """Return the translations, and the answers for the distinct sentences that they were put together from."""
+        texts, piece = _checked(texts), functools.cache(self.model.piece)
+        answers = _look_up(texts, memory)
+        splits = {text: self._split(text, piece, whole=text in answers) for text in dict.fromkeys(texts)}
+        sentences = list(dict.fromkeys(part for cut in splits.values() for part in cut.pieces))
+        answers |= _look_up([text for text in sentences if text not in splits], memory)
+        answers |= self._decode([piece(text) for text in sentences if text not in answers], memory, progress)
+        translations = [self._join(splits[text], answers) for text in texts]
+        return translations, [answers[text] for text in sentences]
 
-        def assemble(text: str) -> str:
-            if text in cuts:
-                return cuts[text].join([pieces[part].translation for part in cuts[text].pieces], recipe.target_lang)
-            return pieces[text].translation if text in pieces else ""
+    def _split(self, text: str, piece: Callable[[str], Piece], whole: bool) -> Split:
+        if not text.strip():
+            return Split([], [""])
+        if whole or self.model.recipe.raw:
+            return Split([text], ["", ""])
+        return split(text, self.model.recipe.source_lang, fits=lambda part: self.model.fits(piece(part)))
 
-        return [assemble(text) if text.strip() else "" for text in texts], [pieces[part] for part in distinct]
-
-    def pieces(self, texts: Sequence[str]) -> list[Piece]:
-        """Mask and tokenize texts that must fit the model."""
-        codec, masker = self.model.codec, self.model.masker
-        masks = [masker.mask(text) if masker else None for text in texts]
-        sources = codec.sources([masked.text if masked else text for masked, text in zip(masks, texts, strict=True)])
-        for text, source in zip(texts, sources, strict=True):
-            if len(source.tokens) > codec.source_limit:
-                raise InputError(
-                    f"The text that starts {text[:40]!r} has {len(source.tokens)} tokens, and the model takes "
-                    f"{codec.source_limit}. Split it, or use a store built without --raw, which splits by itself."
-                )
-        return [Piece(text, source=s, masked=m) for text, s, m in zip(texts, sources, masks, strict=True)]
-
-    def _fits(self, text: str) -> bool:
-        return self.model.codec.fits(self.model.masker.mask(text).text if self.model.masker else text)
-
-    def _decode(self, pieces: list[Piece], memory: Memory, progress: Progress) -> None:
-        sources = [piece.source for piece in pieces if piece.source]
-        decoding = Decoding(self.model, memory, [piece.text for piece in pieces], sources)
-        for done, (i, tokens) in enumerate(decoding.run(), 1):
-            piece = pieces[i]
-            piece.tokens, piece.translation = tokens, piece.restore(self.model.codec.decode(tokens))
-            if len(tokens) + len(sources[i].prefix) > sources[i].limit:
+    def _decode(self, pieces: list[Piece], memory: Memory, progress: Progress) -> dict[str, Answer]:
+        answers: dict[str, Answer] = {}
+        for at, decoded in Schedule(self.model, memory, list(map(self.model.require_fit, pieces))).run():
+            piece, best = pieces[at], decoded.hypotheses[0]
+            translation = piece.restore(self.model.codec.decode(best.tokens))
+            answers[piece.text] = Answer(piece.text, translation, piece=piece, decoded=decoded)
+            if best.cut:
                 log.warning("The translation of %r reached its length limit and may be incomplete.", piece.text[:60])
-            progress("Translating", done, len(pieces))
+            progress("Translating", len(answers), len(pieces))
+        return answers
+
+    def _join(self, cut: Split, answers: dict[str, Answer]) -> str:
+        return cut.join([answers[part].translation for part in cut.pieces], self.model.recipe.target_lang)
+
+
+def _look_up(texts: Sequence[str], memory: Memory) -> dict[str, Answer]:
+    found = zip(texts, memory.stored(texts), strict=True)
+    return {text: Answer(text, pair.text["target"], stored=pair) for text, pair in found if pair}
 
 
 def _checked(texts: Iterable[str]) -> list[str]:

@@ -11,16 +11,17 @@ from types import ModuleType
 
 import numpy as np
 
-from .. import files
-from ..errors import InvalidArgument
-from ..manifest import IndexEntry, PartEntry
-from ..version import Version
+from kvstore.errors import InvalidArgument
+from kvstore.storage import files
+from kvstore.storage.manifest import IndexEntry, PartEntry
+from kvstore.storage.version import Version
+
 from . import lexical, sentences, tokens
 
 # Each kind has `members(version, start, stop)`, `is_long(version, serials)`, `capacity(version)` and
 # `build(version, serials, settings, folder)`.
 KINDS: dict[str, ModuleType] = {"sentences": sentences, "lexical": lexical, "tokens": tokens}
-_GROWTH = 4
+_GROWTH = 4  # A part absorbs earlier ones up to this many times its size, so a sentence is indexed O(log n) times.
 
 
 def new_entry(name: str, field: str | None) -> IndexEntry:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..version import Part
+from kvstore.storage.version import Part
 
 POINTS_PER_LIST = 40  # The training sample; FAISS warns below 39.
 _FILE = "index.faiss"

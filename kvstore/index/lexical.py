@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import NotFound
-from ..files import checksum
-from ..version import Part, Version
+from kvstore.errors import NotFound
+from kvstore.storage.files import checksum, new_name
+from kvstore.storage.version import Part, Version
 
 TAIL_LIMIT = 256  # A reader indexes up to this many of the newest sentences in memory.
 _POSTINGS, _MIN_TERMS = 20_000, 3  # A query keeps its rarest terms, up to this many postings in all.
@@ -90,12 +90,15 @@ def _write(version: Version, serials: np.ndarray, field: str, folder: Path | Non
 
 
 def build(version: Version, serials: np.ndarray, settings: dict[str, str], folder: Path) -> None:
+    """tantivy gets a folder of its own, because its threads may make a lock file there at any later time."""
+    scratch = folder.with_name(new_name())  # No commit names it, so the writer removes it.
+    scratch.mkdir()
     try:
-        _write(version, serials, settings["field"], folder)
+        _write(version, serials, settings["field"], scratch)
     except ValueError as error:  # How tantivy reports a failed write.
         raise OSError(f"the lexical index could not be written ({error})") from error
-    for path in folder.glob(".*"):  # Locks and bookkeeping for later writes, of which there are none.
-        path.unlink()
+    for path in scratch.glob("[!.]*"):  # The rest are locks, and bookkeeping for later writes.
+        path.rename(folder / path.name)
 
 
 def _open(folder: str) -> Any:
@@ -109,7 +112,7 @@ def _open(folder: str) -> Any:
 def _load(part: Part) -> Any:
     """Open a part through a temporary folder, because tantivy's readers write a lock file."""
     contents = {name: file.checked() for name, file in part.files.items()}
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         for name, file in part.files.items():
             Path(folder, name).symlink_to(file.path)
         try:

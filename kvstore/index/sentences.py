@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from ..version import Part, Version
+from kvstore.storage.version import Part, Version
+
 from . import ivf
 
 EXACT_LIMIT = 4096  # Up to this many vectors are compared one by one.
 _MIN_SCAN, _SCAN_SHARE = 16384, 1 / 12  # How many codes of a part a query reads.
 _CANDIDATES = 2  # Per result.
-_BATCH = 16384
-_GPU_MAX_K, _GPU_MAX_BYTES = 2048, 2 << 30
+_BATCH = 16384  # Vectors that are widened to float32 at a time.
+_GPU_MAX_K, _GPU_MAX_BYTES = 2048, 2 << 30  # FAISS's limit, and what leaves the model its room.
 _gpu_lock = threading.Lock()  # FAISS's GPU resources serve one thread at a time.
 
 

@@ -6,13 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..version import Part, Version
+from kvstore.quantizer import centroids_of
+from kvstore.storage.version import Part, Version
+
 from . import ivf
 
-TAIL_LIMIT = 16384  # Tokens.
-_PROBES = 64
-_PART_BYTES = 512 << 20
-_BATCH = 32768
+TAIL_LIMIT = 16384  # Up to this many of the newest tokens are scanned directly, in about a millisecond.
+_PROBES = 64  # The paper's.
+_PART_BYTES = 512 << 20  # A part is built in memory.
+_BATCH = 32768  # Tokens that are decoded to floats at a time.
 
 
 def members(version: Version, start: int, stop: int | None) -> np.ndarray:
@@ -38,8 +40,7 @@ def _points(version: Version, codes: np.ndarray) -> np.ndarray:
     """The keys in the space in which distances are measured."""
     if version.quantizer is None:
         return codes.astype(np.float32)
-    centroids = version.quantizer.centroids
-    return centroids[np.arange(len(centroids)), codes].reshape(len(codes), -1)
+    return centroids_of(codes, version.quantizer.centroids)
 
 
 def _empty_index(version: Version, coarse: Any) -> Any:

@@ -1,1 +1,1 @@
-"""Nearest-key search over fetched sentences. Importing a module here loads torch."""
+"""Gathering sentences, and searching their keys. Importing a module here loads torch or Numba."""

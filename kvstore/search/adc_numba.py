@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from numba import njit, prange
 
-from .. import parallel
-from ..simd import LANES, add, aligned, below, fma, load, splat, store, sub
+from kvstore.kernels import parallel
+from kvstore.kernels.simd import LANES, add, aligned, below, fma, load, splat, store, sub
+
 from .layout import NO_HIT, WORD, Spans
 
 _TILE = 16384  # Keys whose running sums stay in L2.

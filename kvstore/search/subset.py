@@ -10,9 +10,10 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from ..arrays import floats
-from ..errors import InvalidArgument
-from ..quantizer import Quantizer
+from kvstore.arrays import floats, to_numpy
+from kvstore.errors import InvalidArgument
+from kvstore.quantizer import Quantizer, centroids_of
+
 from . import dense
 from .layout import NO_HIT, Spans, from_ranks, to_codes, to_words
 
@@ -28,19 +29,21 @@ class Hits:
     distances: torch.Tensor  # (B, W, k) float32, squared L2
     values: torch.Tensor  # (B, W, k) int64
     locate: Callable[[], Origins] = field(repr=False)
+    rows: torch.Tensor | None = None  # (B, W, k) in the `Subset` that was searched; None for the whole store
 
     @property
     def sentence_ids(self) -> list[list[list[str | None]]]:
         """(B, W, k) nested lists; None for padding."""
-        return self._origins[0].tolist()
+        return self.origins[0].tolist()
 
     @property
     def positions(self) -> torch.Tensor:
         """(B, W, k): each key's place in its sentence; -1 for padding."""
-        return torch.from_numpy(self._origins[1])
+        return torch.from_numpy(self.origins[1])
 
     @functools.cached_property
-    def _origins(self) -> Origins:
+    def origins(self) -> Origins:
+        """`sentence_ids` and `positions` as two (B, W, k) arrays."""
         return self.locate()
 
     @classmethod
@@ -113,8 +116,7 @@ class Subset:
         if self._quantizer is None or self._norms is not None:
             return self
         centroids = self._quantizer.tensors(self.device)["centroids"]
-        codes = to_codes(self._keys, len(centroids)).int()
-        keys = centroids[torch.arange(len(centroids), device=self.device, dtype=torch.int32), codes].flatten(1)
+        keys = centroids_of(to_codes(self._keys, len(centroids)).int(), centroids)
         return replace(self, _keys=keys, _norms=torch.einsum("nd,nd->n", keys, keys))
 
     def search(self, queries: Any, k: int = 16, backend: str | None = None) -> Hits:
@@ -134,7 +136,13 @@ class Subset:
             centroids = self._quantizer.tensors(self.device)["centroids"]
             ranks = _backend(backend, self.device.type)(self._keys, self._spans, centroids, queries, k)
         distances, rows = from_ranks(ranks)
-        return Hits(distances, self._values[rows], functools.partial(_locate, self._sentence_ids, self._offsets, rows))
+        return Hits(
+            distances, self._values[rows], functools.partial(_locate, self._sentence_ids, self._offsets, rows), rows
+        )
+
+    def locate(self, rows: Any) -> Origins:
+        """The sentence's id, and the position in it, of any of `Hits.rows`."""
+        return _locate(self._sentence_ids, self._offsets, rows)
 
     def _checked(self, queries: Any, k: int) -> torch.Tensor:
         if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_K:
@@ -147,8 +155,8 @@ class Subset:
         return queries.detach().to(self.device, torch.float32).contiguous()
 
 
-def _locate(sentence_ids: Sequence[str], offsets: np.ndarray, rows: torch.Tensor) -> Origins:
-    at = rows.cpu().numpy()
+def _locate(sentence_ids: Sequence[str], offsets: np.ndarray, rows: Any) -> Origins:
+    at = to_numpy(rows)
     sentences = np.searchsorted(offsets, at, side="right") - 1  # Row -1 gives sentence -1.
     unique, inverse = np.unique(sentences, return_inverse=True)
     ids = np.array([sentence_ids[s] if s >= 0 else None for s in unique.tolist()], dtype=object)

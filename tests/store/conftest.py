@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import kvstore
-from benchmarks import workload
+from tests.support import workload
 
 from .contents import DIM
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from benchmarks.workload import DIM, sentence
+from tests.support.workload import DIM, sentence
 
 __all__ = ["DIM", "assert_holds", "fill", "put_all", "sentence"]
 

@@ -1,4 +1,4 @@
-"""Short runs of the scenarios in benchmarks/crashes.py, and damage to chosen bytes."""
+"""Short runs of the scenarios in tests/support/faults.py, and damage to chosen bytes."""
 
 import os
 import random
@@ -10,9 +10,11 @@ from unittest import mock
 import pytest
 
 import kvstore
-from benchmarks import crashes, workload
-from kvstore.catalog import Records, digests
-from kvstore.verification import find_damage
+from kvstore.index import lexical
+from kvstore.storage import files
+from kvstore.storage.catalog import Records, digests
+from kvstore.storage.verification import find_damage
+from tests.support import faults, workload
 
 from .contents import assert_holds, fill, put_all, sentence
 
@@ -30,7 +32,7 @@ def original(tmp_path_factory):
 
 @pytest.fixture
 def copy(original):
-    with crashes.fresh_copy(original) as path:
+    with faults.fresh_copy(original) as path:
         yield path
 
 
@@ -42,26 +44,41 @@ def flip(file, offset):
 
 @operations
 def test_a_failed_step_leaves_the_old_or_the_new_commit(original, operation, scaled_down):
-    assert crashes.failed_steps(original, operation, stride=37).keys() == {"old", "new"}
+    assert faults.failed_steps(original, operation, stride=37).keys() == {"old", "new"}
 
 
 @operations
 def test_a_full_disk_leaves_the_old_commit(original, operation, scaled_down):
-    assert crashes.full_disk(original, operation, [64, 2048, 8192, 1 << 30]) == {"old": 3, "new": 1}
+    assert faults.full_disk(original, operation, [64, 2048, 8192, 1 << 30]) == {"old": 3, "new": 1}
 
 
 @operations
 def test_a_commit_needs_no_unsynced_file(original, operation, scaled_down):
-    assert crashes.power_cuts(original, operation) == {"old": 1, "new": 1}
+    assert faults.power_cuts(original, operation) == {"old": 1, "new": 1}
+
+
+def test_a_lock_file_that_tantivy_makes_late_never_enters_a_commit(original, scaled_down):
+    """Its reloading thread can be held up until a part is synced, and then creates the file."""
+    with mock.patch.object(lexical, "_write", wraps=lexical._write) as write:
+
+        def late(folder, real=files.checksums):
+            for call in write.call_args_list:
+                if call.args[3] and call.args[3].exists():
+                    (call.args[3] / ".tantivy-meta.lock").touch()
+            return real(folder)
+
+        with mock.patch.object(files, "checksums", late):
+            assert faults.power_cuts(original, kvstore.Store.compact) == {"old": 1, "new": 1}
+    assert any(call.args[3] for call in write.call_args_list)
 
 
 def test_the_power_cut_notices_a_missing_sync(original, scaled_down):
-    with mock.patch("kvstore.files.sync_tree"), pytest.raises((kvstore.Corruption, workload.Violation)):
-        crashes.power_cuts(original, workload.advance)
+    with mock.patch("kvstore.storage.files.sync_tree"), pytest.raises((kvstore.Corruption, workload.Violation)):
+        faults.power_cuts(original, workload.advance)
 
 
 def test_killed_writers_lose_no_commit_and_disturb_no_reader(original, scaled_down):
-    assert crashes.kills(original, 4, seed=0, readers=1)["snapshots read"] > 0
+    assert faults.kills(original, 4, seed=0, readers=1)["snapshots read"] > 0
 
 
 def _die_between_committing_and_announcing(path):
@@ -81,7 +98,7 @@ def _die_between_committing_and_announcing(path):
 
 def test_the_next_writer_keeps_the_files_of_a_commit_that_was_never_announced(store):
     fill(store, [1])
-    child = crashes.processes.Process(target=_die_between_committing_and_announcing, args=(store.path,))
+    child = faults.processes.Process(target=_die_between_committing_and_announcing, args=(store.path,))
     child.start()
     child.join()
     assert child.exitcode == -signal.SIGKILL
@@ -92,7 +109,7 @@ def test_the_next_writer_keeps_the_files_of_a_commit_that_was_never_announced(st
 
 
 def test_a_killed_creation_leaves_a_store_or_room_for_one(tmp_path):
-    outcomes = crashes.killed_creations(tmp_path)
+    outcomes = faults.killed_creations(tmp_path)
     assert outcomes["created again"] > 5
     assert outcomes["opened"] > 0
 
@@ -106,7 +123,7 @@ def test_creating_never_overwrites_a_store_that_lost_its_catalog(copy):
 
 def test_a_swallowed_write_failure_is_never_committed(store, scaled_down):
     with mock.patch("kvstore.writer._ENCODE_BYTES", 1), pytest.raises(kvstore.WriteFailed, match="earlier"):  # noqa: SIM117
-        with store.writer() as writer, crashes.file_size_limit(64), pytest.raises(kvstore.WriteFailed):
+        with store.writer() as writer, faults.file_size_limit(64), pytest.raises(kvstore.WriteFailed):
             put_all(writer, range(50))
     assert len(store) == 0
 
@@ -120,8 +137,8 @@ def test_damage_to_any_kind_of_file_is_named_and_found(copy, how, scaled_down):
     assert len(kinds) > 15
     for file in kinds.values():
         sound = file.read_bytes()
-        crashes.spoil(file, how, rng)
-        crashes.read_damaged(copy, STEPS)
+        faults.spoil(file, how, rng)
+        faults.read_damaged(copy, STEPS)
         assert [damage.path for damage in find_damage(copy)] == [file.relative_to(copy).as_posix()]
         file.write_bytes(sound)
 

@@ -14,7 +14,7 @@ import zarr
 from numcodecs import zstd
 
 import kvstore
-from benchmarks.workload import scaled_down
+from tests.support.workload import scaled_down
 
 from .contents import DIM, assert_holds, fill, sentence
 
@@ -53,7 +53,7 @@ def test_the_store_opens_answers_and_takes_commits(example):
         assert store.match("source", ["word5 of step1"]) == [["5"]]
         assert store.search(store.get("9").keys[None, :1], 1).sentence_ids == [[["9"]]]
         fill(store, [21])
-    assert kvstore.verification.find_damage(example) == []
+    assert kvstore.storage.verification.find_damage(example) == []
 
 
 def test_plain_zarr_and_lmdb_can_read_it(example):
@@ -89,7 +89,7 @@ def test_plain_zarr_and_lmdb_can_read_it(example):
 
 
 def test_another_format_is_refused(tmp_path):
-    with mock.patch("kvstore.manifest.FORMAT", 2):
+    with mock.patch("kvstore.storage.manifest.FORMAT", 2):
         kvstore.Store.create(tmp_path / "s", dim=DIM).close()
     with pytest.raises(kvstore.UnsupportedFormat, match="has format 2; this release reads format 1"):
         kvstore.Store.open(tmp_path / "s")

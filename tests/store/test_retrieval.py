@@ -151,7 +151,7 @@ def test_full_search_equals_a_subset_of_everything(tmp_path, spec, scaled_down):
             if indexed:
                 store.attach("tokens")
                 fill(store, range(5), step=1)
-            with mock.patch("kvstore.scan._PIECE_BYTES", 8):
+            with mock.patch("kvstore.search.scan._PIECE_BYTES", 8):
                 hits = store.search(queries, 7)
             expected = store.fetch([list(store.ids())] * 2).search(queries, 7)
             torch.testing.assert_close(hits.distances, expected.distances, atol=1e-4, rtol=1e-4)

@@ -9,8 +9,8 @@ from unittest import mock
 import pytest
 
 import kvstore
-from benchmarks import workload
-from kvstore import verification
+from kvstore.storage import verification
+from tests.support import workload
 
 from .contents import DIM, assert_holds, fill, put_all
 
@@ -46,14 +46,14 @@ def test_a_snapshot_outlives_compaction_and_its_store(tmp_path, scaled_down):
 def test_a_reader_retries_when_files_vanish_as_it_opens_them(store):
     fill(store, [1, 2])
     fill(store, [2], step=1)
-    real, compactions = kvstore.head.Version, [store.compact]
+    real, compactions = kvstore.storage.head.Version, [store.compact]
 
     def late(*args):
         if compactions:
             compactions.pop()()
         return real(*args)
 
-    with mock.patch("kvstore.head.Version", late), kvstore.Store.open(store.path) as reader:
+    with mock.patch("kvstore.storage.head.Version", late), kvstore.Store.open(store.path) as reader:
         view = reader.snapshot()
     assert_holds(view, {1: 0, 2: 1})
 
@@ -128,7 +128,7 @@ def test_verify_ignores_files_that_a_compaction_is_removing(store):
     real = verification._check_files
 
     def late(version):
-        with mock.patch("kvstore.files.remove"):
+        with mock.patch("kvstore.storage.files.remove"):
             store.compact()
         (version.segments[0].folder / "codes/zarr.json").unlink()  # The removal has only begun.
         return real(version)

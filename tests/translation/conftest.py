@@ -8,6 +8,8 @@ from click.testing import CliRunner
 from kvstore_tools.knnmt import main
 
 import translate
+from translate.decoding.beam import Search
+from translate.decoding.decoder import Decoder
 
 from . import tiny
 
@@ -52,9 +54,18 @@ def knnmt():
     return run
 
 
+def search(model, texts, width, network=None, **options):
+    """The best tokens for each text, without a memory."""
+    network, sources = network or model.network(), model.codec.sources(texts)
+    decoder, reading = Decoder(network), network.read([source.tokens for source in sources])
+    tickets = decoder.admit(reading, sources, rules=model.rules, search=Search(width, **options))
+    ended = decoder.finish()
+    return [ended[ticket][0].tokens for ticket in tickets]
+
+
 def generate(model, source, beam, **settings):
     """What `transformers.generate` writes after one source's prefix, under our decoding defaults."""
-    network = model.checkpoint.model
+    network = model.checkpoint.module
     if network.config.is_encoder_decoder:
         tokens, skip = source.tokens, len(source.prefix)
         settings |= {"decoder_start_token_id": source.prefix[0], "forced_bos_token_id": [*source.prefix, None][1]}

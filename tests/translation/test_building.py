@@ -14,6 +14,7 @@ import kvstore
 import translate
 from translate.building import cluster, shards
 from translate.formats import Pair
+from translate.metadata import Metadata
 
 from .conftest import LANGUAGES
 from .tiny import PAIRS, UNSEEN
@@ -46,7 +47,7 @@ def whole(recipe, tmp_path_factory):
 def test_a_large_corpus_is_quantised_calibrated_and_kept_in_order(whole):
     assert [(text["source"], text["target"]) for _, _, text, _ in contents(whole)] == MANY
     with translate.Translator.open(whole, device="cpu") as translator:
-        assert translator.store.quantizer.spec == "PCA48,PQ24" and translator.store.metadata["mixer"]["scale"] > 1
+        assert translator.store.quantizer.spec == "PCA48,PQ24" and Metadata.read(translator.store).calibration.scale > 1
         assert translator.translate(UNSEEN, adc=False, weight=0.5) == translator.translate(UNSEEN, weight=0.5)
     assert [path.name for path in whole.parent.iterdir()] == ["store"]
 
@@ -63,11 +64,11 @@ def test_adding_replaces_by_id_merges_tags_and_recalibrates_on_doubling(store):
     translate.add(store, [*PAIRS[:3], Pair("unit", "A drone.", "Ein Drohn.")], tags=["north"])
     translate.add(store, [*PAIRS[:3], Pair("unit", "A drone.", "Eine Drohne.")], tags=["south"])
     with kvstore.Store.open(store) as opened:
-        assert len(opened) == len(PAIRS) + 1 and opened.metadata["calibrated_at"] == len(PAIRS)
+        assert len(opened) == len(PAIRS) + 1 and Metadata.read(opened).calibration.sentences == len(PAIRS)
         assert opened.get("unit").text["target"] == "Eine Drohne."
         assert opened.get(before[0][0]).tags == ("north", "south")
         translate.add(store, MANY[:100])
-        assert opened.metadata["calibrated_at"] == len(opened)
+        assert Metadata.read(opened).calibration.sentences == len(opened)
 
 
 def test_rebuilding_keeps_ids_tags_and_order(store, checkpoints, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import translate
-from translate import teaching
+from translate.building import teaching
 from translate.models.checkpoint import Checkpoint, place
 from translate.models.model import Model
 from translate.networks.operators import TorchOperators
@@ -19,7 +19,7 @@ TUNED = ["t5", "mt5", "marian", "fsmt", "nllb"]
 
 
 def on(model, device, dtype):
-    network = model.checkpoint.model.to(device, dtype)
+    network = model.checkpoint.module.to(device, dtype)
     return TunedNetwork(network, 300, ops=TorchOperators(torch.device(device), dtype))
 
 
@@ -37,15 +37,18 @@ def test_half_precision_keys_are_close_to_float32_ones(checkpoints, family):
 def test_a_step_stays_on_its_device_and_never_reads_from_it(checkpoints, family):
     """A meta tensor has no data, so any read by the host fails, as does mixing it with a host tensor."""
     model = Model.new(Checkpoint.load(checkpoints(family), "cpu"), "en", "de")
-    reading = on(model, "meta", torch.float16).read([[5, 6, 7], [8, 9]])
-    reading.step(np.array([4, 4]), np.arange(2), np.arange(2))
-    queries, logits = reading.step(np.array([5, 6, 7]), np.array([0, 0, 1]), np.array([0, 0, 1]))
+    network = on(model, "meta", torch.float16)
+    stepper, reading = network.stepper(), network.read([[5, 6, 7], [8, 9]])
+    stepper.admit(reading)
+    stepper.step(np.array([4, 4]))
+    stepper.keep(np.array([0, 0, 1]))
+    queries, logits = stepper.step(np.array([5, 6, 7]))
     assert queries.shape == (3, 48) and logits.dtype == torch.float32
     assert queries.is_meta and logits.is_meta and reading.vectors.is_meta
 
 
 def test_rotary_frequencies_keep_their_precision(checkpoints):
-    model = place(Checkpoint.load(checkpoints("llama"), "cpu").model, torch.device(DEVICE), torch.bfloat16)
+    model = place(Checkpoint.load(checkpoints("llama"), "cpu").module, torch.device(DEVICE), torch.bfloat16)
     assert (model.dtype, model.model.rotary_emb.inv_freq.dtype) == (torch.bfloat16, torch.float32)
 
 

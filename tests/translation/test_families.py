@@ -5,21 +5,21 @@ import pytest
 import torch
 
 import translate
-from translate import beam, teaching
+from translate.building import teaching
 from translate.models.checkpoint import Checkpoint
 from translate.models.model import Model
 from translate.networks.operators import TorchOperators
 from translate.networks.tuned import TunedNetwork
 
 from . import tiny
-from .conftest import LANGUAGES, generate
+from .conftest import LANGUAGES, generate, search
 
 SOURCES = [tiny.UNSEEN[0], "Hives", tiny.UNSEEN[7]]
 
 
 def load(folder, generic=False):
     model = Model.new(Checkpoint.load(folder, "cpu"), "en", "de", raw=True)
-    return Model(model.checkpoint, model.recipe, generic)
+    return Model(model.checkpoint, model.recipe, generic=generic)
 
 
 @pytest.fixture(scope="module", params=tiny.FAMILIES)
@@ -32,25 +32,21 @@ def networks(model):
     generic = Model(model.checkpoint, model.recipe, generic=True).network()
     if not isinstance(model.network(), TunedNetwork):
         return [generic, model.network()]
-    plain = TunedNetwork(model.checkpoint.model, 300, ops=TorchOperators(torch.device("cpu"), torch.float32))
+    plain = TunedNetwork(model.checkpoint.module, 300, ops=TorchOperators(torch.device("cpu"), torch.float32))
     return [generic, model.network(), plain]
-
-
-def search(model, network, texts, width, **options):
-    sources = model.codec.sources(texts)
-    return beam.search(network.read([source.tokens for source in sources]), sources, model.rules, width, **options)
 
 
 def test_teacher_forced_keys_equal_stepwise_queries(model):
     lessons = teaching.lessons(model, [tiny.PAIRS[7], tiny.PAIRS[0], tiny.PAIRS[63]])
-    sources, row = [lesson.source.tokens for lesson in lessons], np.zeros(1, np.int64)
+    sources = [lesson.source.tokens for lesson in lessons]
     expected = teaching.force(networks(model)[0].read(sources), lessons, logits=True)
     for network in networks(model):
         torch.testing.assert_close(teaching.force(network.read(sources), lessons, True), expected, atol=2e-3, rtol=1e-3)
         queries = []
         for lesson in lessons:
-            reading, inputs = network.read([lesson.source.tokens]), lesson.inputs
-            queries += [reading.step(np.array([token]), row, row)[0] for token in inputs][-len(lesson.values) :]
+            stepper = network.stepper()
+            stepper.admit(network.read([lesson.source.tokens]))
+            queries += [stepper.step(np.array([token]))[0] for token in lesson.inputs][-len(lesson.values) :]
         torch.testing.assert_close(torch.cat(queries), expected[0], atol=2e-3, rtol=1e-3)
 
 
@@ -59,29 +55,29 @@ def test_without_the_memory_a_batch_equals_generate_one_by_one(model, width):
     expected = [generate(model, source, width) for source in model.codec.sources(SOURCES)]
     assert len(set(map(tuple, expected))) > 1
     for network in networks(model):
-        assert search(model, network, SOURCES, width) == expected
+        assert search(model, SOURCES, width, network) == expected
 
 
 def test_a_stored_pair_is_recalled_through_its_keys(model, tmp_path):
     pairs = tiny.PAIRS[9:28:3]
-    translate.build(tmp_path / "s", pairs, model=model.recipe.fingerprint.model, device="cpu", **LANGUAGES)
+    translate.build(tmp_path / "s", pairs, model=model.recipe.fingerprint.name, device="cpu", **LANGUAGES)
     with translate.Translator.open(tmp_path / "s", device="cpu") as translator:
         assert translator.translate([s for s, _ in pairs], exact=False) == [t for _, t in pairs]
 
 
 def test_the_memory_writes_characters_that_the_vocabulary_lacks(model, tmp_path):
     pairs = [(tiny.PAIRS[0][0], "Lege Ørtliche Beuten für Zoë an."), tiny.PAIRS[9]]
-    translate.build(tmp_path / "s", pairs, model=model.recipe.fingerprint.model, device="cpu", **LANGUAGES)
+    translate.build(tmp_path / "s", pairs, model=model.recipe.fingerprint.name, device="cpu", **LANGUAGES)
     with translate.Translator.open(tmp_path / "s", device="cpu") as translator:
         assert translator.translate([pairs[0][0]], exact=False) == [pairs[0][1]]
 
 
 def test_the_logits_processor_equals_our_own_search(model, tmp_path):
-    translate.build(tmp_path / "s", tiny.PAIRS[9:16], model=model.recipe.fingerprint.model, device="cpu", **LANGUAGES)
+    translate.build(tmp_path / "s", tiny.PAIRS[9:16], model=model.recipe.fingerprint.name, device="cpu", **LANGUAGES)
     sources, settings = [tiny.PAIRS[9][0], tiny.PAIRS[15][0]], {"weight": 0.9, "exact": False}
     with translate.Translator.open(tmp_path / "s", device="cpu") as translator:
         with translate.LogitsProcessor(translator, sources, **settings) as processor:
-            network = translator.model.checkpoint.model
+            network = translator.model.checkpoint.module
             output = network.generate(**processor.inputs, num_beams=3, do_sample=False, logits_processor=[processor])
         assert processor.decode(output) == translator.translate(sources, beam=3, **settings)
 
@@ -90,7 +86,7 @@ def test_the_logits_processor_equals_our_own_search(model, tmp_path):
 @pytest.mark.parametrize("width", [1, 4])
 def test_the_checkpoints_generation_settings_are_honoured(family, width, checkpoints):
     free = load(checkpoints(family))
-    usual = search(free, free.network(), SOURCES, width)
+    usual = search(free, SOURCES, width)
     first, second, third = usual[0][1:4]
     for settings in [
         {"suppress_tokens": [first], "bad_words_ids": [[second], [usual[1][0], usual[1][1]]]},
@@ -98,17 +94,17 @@ def test_the_checkpoints_generation_settings_are_honoured(family, width, checkpo
         {"sequence_bias": [[[free.codec.ends[0]], 9.0], [[third], 1.0]], "min_new_tokens": 6},
     ]:
         checkpoint = Checkpoint.load(checkpoints(family), "cpu")
-        checkpoint.model.generation_config.update(**settings)
+        checkpoint.module.generation_config.update(**settings)
         bound = Model(checkpoint, free.recipe)
         expected = [generate(bound, source, width) for source in bound.codec.sources(SOURCES)]
-        assert search(bound, bound.network(), SOURCES, width) == expected != usual
+        assert search(bound, SOURCES, width) == expected != usual
 
 
 @pytest.mark.parametrize("penalty", [-0.5, 0.0, 0.6, 2.0])
 def test_length_penalties_equal_generate(checkpoints, penalty):
     model = load(checkpoints("marian"))
     expected = [generate(model, source, 5, length_penalty=penalty) for source in model.codec.sources(tiny.UNSEEN)]
-    assert search(model, model.network(), tiny.UNSEEN, 5, length_penalty=penalty) == expected
+    assert search(model, tiny.UNSEEN, 5, length_penalty=penalty) == expected
 
 
 def test_forced_positions_are_not_stored(checkpoints):
@@ -146,7 +142,7 @@ def test_a_language_code_in_the_text_survives(checkpoints, tmp_path):
 def test_a_line_ends_at_any_token_that_holds_a_line_break(checkpoints):
     checkpoint = Checkpoint.load(checkpoints("gpt2"), "cpu")
     checkpoint.tokenizer.add_tokens([".Ċ"])  # A full stop and a line feed, as byte-level vocabularies write them.
-    checkpoint.model.resize_token_embeddings(len(checkpoint.tokenizer), mean_resizing=False)
+    checkpoint.module.resize_token_embeddings(len(checkpoint.tokenizer), mean_resizing=False)
     codec = Model.new(checkpoint, "en", "de").codec
     word, joined = checkpoint.tokenizer("Beute").input_ids, checkpoint.tokenizer.convert_tokens_to_ids(".Ċ")
     assert joined in codec.ends and codec.decode([*word, joined, *word]) == "Beute."

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 import translate
-from translate.memory import Memory
+from translate.lm.passages import Passages
 from translate.models.checkpoint import Checkpoint
-from translate.passages import Reader
+from translate.retrieval.memory import Memory
 
 from .tiny import EXAMPLES, UNSEEN, lines
 
@@ -31,7 +31,7 @@ def test_base_perplexity_is_the_models_own_loss(lm, checkpoints):
     assert (
         report["base"]
         == report["knn"]
-        == pytest.approx(math.exp(checkpoint.model(tokens, labels=tokens).loss), rel=1e-3)
+        == pytest.approx(math.exp(checkpoint.module(tokens, labels=tokens).loss), rel=1e-3)
     )
 
 
@@ -60,7 +60,7 @@ def test_subset_retrieval_sees_nothing_of_the_line_that_it_serves(lm, monkeypatc
 
 
 def test_windows_cover_every_token_once(checkpoints):
-    reader = Reader(Checkpoint.load(checkpoints("gpt2"), "cpu"))
+    reader = Passages(Checkpoint.load(checkpoints("gpt2"), "cpu"))
     windows = list(reader.windows([" ".join(TEXT), *TEXT, "", "", "Next."]))
     assert [token for window in windows[:-1] for token in window.tokens] == reader.tokenize(" ".join(TEXT * 2))
     assert max(len(window.context + window.tokens) for window in windows) <= 256

@@ -4,9 +4,11 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from translate.calibration import Trial
-from translate.mixing import Evidence, Mixer, Terms
-from translate.models.rules import Scores
+from translate.decoding.guide import Neighbours
+from translate.decoding.scores import Scores
+from translate.fitting.calibration import Trial
+from translate.metadata import Terms
+from translate.retrieval.mixing import Evidence, Mixer
 
 ROWS, VOCABULARY, K = 6, 20, 7
 
@@ -19,7 +21,9 @@ def case(seed):
     scores = Scores.of(logits, 4)
     distances, values = np.sort(rng.random((ROWS, K), np.float32)), rng.integers(0, 6, (ROWS, K))
     distances[0], distances[1, 2:], values[0], values[1, 2:] = np.inf, np.inf, -1, -1
-    return scores, Evidence(distances, values, scores.at(values), scores.top[:, 0].copy(), rng.random(ROWS, np.float32))
+    return scores, Evidence(
+        Neighbours(distances, values, values, scores.at(values)), scores.top[:, 0].copy(), rng.random(ROWS, np.float32)
+    )
 
 
 seeds = given(st.integers(0, 10_000))
@@ -31,8 +35,8 @@ quick = settings(max_examples=25, deadline=None, derandomize=True)
 def test_a_fixed_mixer_is_the_papers_formula(seed):
     scores, evidence = case(seed)
     model, memory = scores.logits.softmax(1).numpy(), np.zeros((ROWS, VOCABULARY))
-    for r, i in np.argwhere(evidence.values > 0):
-        memory[r, evidence.values[r, i]] += np.exp(-evidence.distances[r, i] / 0.3)
+    for r, i in np.argwhere(evidence.neighbours.values > 0):
+        memory[r, evidence.neighbours.values[r, i]] += np.exp(-evidence.neighbours.distances[r, i] / 0.3)
     mass = memory.sum(1, keepdims=True)
     expected = np.where(mass > 0, 0.4 * memory / mass.clip(1e-30) + 0.6 * model, model)
     np.testing.assert_allclose(Mixer(weight=0.4, temperature=0.3)(evidence).dense(scores).exp(), expected, atol=1e-5)
@@ -47,7 +51,7 @@ def test_the_mixture_is_a_distribution_whose_best_tokens_are_candidates(weight, 
     dense = mixture.dense(scores)
     np.testing.assert_allclose(dense.exp().sum(1), 1, atol=1e-5)
     assert dense[:, 0].isneginf().all()
-    tokens, gains = mixture.candidates(scores.tokens, scores.top)
+    tokens, gains = mixture.candidates(scores)
     listed = torch.full_like(dense, -torch.inf).scatter_reduce(
         1, torch.tensor(tokens.clip(0)), torch.tensor(gains), "amax"
     )
@@ -61,7 +65,7 @@ def test_calibration_trusts_the_memory_as_far_as_it_is_right():
     rng, rows = np.random.default_rng(0), 1500
     distances, values = np.sort(rng.random((rows, 4), np.float32)) / 4, rng.integers(0, 50, (rows, 4))
     flat = np.full((rows, 4), np.log(1 / 50), np.float32)
-    evidence = Evidence(distances, values, flat, flat[:, 0].copy(), np.full(rows, 0.5, np.float32))
+    evidence = Evidence(Neighbours(distances, values, values, flat), flat[:, 0].copy(), np.full(rows, 0.5, np.float32))
     weights = []
     for right in (0.1, 0.9):
         trial = Trial(evidence, np.where(rng.random(rows) < right, values[:, 0], 50), flat[:, 0], 1.0)

@@ -3,7 +3,7 @@
 import pytest
 
 import translate
-from translate.evaluation import score
+from translate.reports.evaluation import score
 
 from .conftest import LANGUAGES, generate
 from .tiny import PAIRS, UNSEEN, lines
@@ -51,3 +51,10 @@ def test_capitals_that_the_vocabulary_lacks_are_written(translator):
 def test_a_language_pair_that_the_model_lacks_is_refused(tmp_path):
     with pytest.raises(translate.ModelError, match="en to de"):
         translate.build(tmp_path / "s", PAIRS, model=MODEL, source_lang="de", target_lang="en")
+
+
+def test_an_explanation_has_the_probabilities_of_the_network_that_decoded(translator):
+    exact, fast = (translate.explain(translator, UNSEEN[0], fast=fast)["sentences"][0] for fast in (False, True))
+    assert exact["translation"] == fast["translation"]
+    gaps = [abs(a["model"] - b["model"]) for a, b in zip(exact["tokens"], fast["tokens"], strict=True)]
+    assert 0 < max(gaps) < 0.1

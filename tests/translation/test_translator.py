@@ -6,8 +6,8 @@ import torch
 
 import kvstore
 import translate
-from translate import beam
-from translate.decoding import Decoding
+from translate.decoding.decoder import Decoder
+from translate.decoding.scheduling import Schedule
 from translate.text import placeholders
 
 from .conftest import LANGUAGES
@@ -91,21 +91,25 @@ def test_batches_side_by_side_give_the_same_and_leave_the_threads_alone(translat
 @pytest.mark.parametrize("overlap", [False, True])
 def test_a_batch_that_runs_out_of_memory_is_split(translator, monkeypatch, overlap):
     with translator.store.snapshot() as view:
-        sources = translator.model.codec.sources(UNSEEN)
-        decoding = Decoding(translator.model, translator.memory(view, batch_tokens=150), UNSEEN, sources)
-        expected, search, sizes = dict(decoding.run(overlap=False)), beam.search, []
+        pieces = list(map(translator.model.piece, UNSEEN))
+        schedule = Schedule(translator.model, translator.memory(view, batch_tokens=150), pieces)
+        admit, sizes, room = Decoder.admit, [], len(UNSEEN)
 
-        def cramped(reading, batch, *rest, room=2):
+        def outputs(overlap):
+            return {at: decoded.hypotheses[0].tokens for at, decoded in schedule.run(overlap)}
+
+        def cramped(decoder, reading, batch, **options):
             sizes.append(len(batch))
             if len(batch) > room:
                 raise torch.OutOfMemoryError
-            return search(reading, batch, *rest)
+            return admit(decoder, reading, batch, **options)
 
-        monkeypatch.setattr(beam, "search", cramped)
-        assert dict(decoding.run(overlap)) == expected and max(sizes) > 2
-        monkeypatch.setattr(beam, "search", lambda *arguments: cramped(*arguments, room=0))
+        expected, room = outputs(False), 2
+        monkeypatch.setattr(Decoder, "admit", cramped)
+        assert outputs(overlap) == expected and max(sizes) > 2
+        room = 0
         with pytest.raises(translate.Error, match="Out of memory"):
-            dict(decoding.run(overlap))
+            outputs(overlap)
 
 
 @pytest.mark.parametrize(

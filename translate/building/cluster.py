@@ -7,12 +7,16 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from ..errors import Error, InputError
-from ..models.model import Model, Recipe
+from translate.errors import Error, InputError
+from translate.metadata import Recipe
+from translate.models.model import Model
+
+if TYPE_CHECKING:
+    import distributed
 
 # Calls `function(model, *arguments)` for each tuple of arguments, and yields the results in any order.
 Runner = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]]], Iterator[Any]]
@@ -37,11 +41,11 @@ def runner(
             client = stack.enter_context(distributed.Client(address, set_as_default=False, timeout=15))
         except (OSError, ValueError) as error:
             raise InputError(f"Cannot reach a Dask scheduler at {address}; check the address. {error}") from error
-        on_worker = functools.partial(_call, model.recipe, model.checkpoint.fingerprint.model, device)
+        on_worker = functools.partial(_call, model.recipe, model.checkpoint.fingerprint.name, device)
         yield functools.partial(_spread, client, on_worker)
 
 
-def local_cluster(workers: int, device: str | None, scratch: Path) -> Any:
+def local_cluster(workers: int, device: str | None, scratch: Path) -> "distributed.SpecCluster":
     """Loopback only, no dashboard, and one worker for each GPU where there are any."""
     import distributed
 
@@ -61,7 +65,10 @@ def local_cluster(workers: int, device: str | None, scratch: Path) -> Any:
 
 
 def _spread(
-    client: Any, on_worker: Any, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]]
+    client: "distributed.Client",
+    on_worker: Callable[..., Any],
+    function: Callable[..., Any],
+    calls: Iterable[tuple[Any, ...]],
 ) -> Iterator[Any]:
     """Keep each worker fed, with few enough tasks in flight that the driver's memory stays level."""
     import distributed

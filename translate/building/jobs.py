@@ -3,26 +3,29 @@
 import logging
 import shutil
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import kvstore
+from translate.decoding import batches
+from translate.errors import InputError
+from translate.fitting import calibration
+from translate.formats import Pair, Pairs, pair_id
+from translate.metadata import AVGENC, Metadata, recipe_of
+from translate.models.checkpoint import Checkpoint
+from translate.models.model import Model
+from translate.progress import Progress, quiet
+from translate.settings import tag_tuple
 
-from .. import batches, calibration, sampling
-from ..errors import InputError
-from ..formats import Pair, pair_id
-from ..models.checkpoint import Checkpoint
-from ..models.model import AVGENC, Model, Recipe
-from ..progress import Progress, quiet
-from ..settings import tag_tuple
-from . import cluster, shards
-from .staging import Job, Record, publish, staged, vacant
+from . import cluster, sampling, shards
+from .staging import Job, Record, staged, vacant
 
 log = logging.getLogger("translate")
-Pairs = Iterable[Pair | tuple[str, str]]
+_SAMPLE_CHUNK = 128  # Pairs in a task, so that a sample spreads over workers.
 
 
 @dataclass(frozen=True)
@@ -42,7 +45,7 @@ class Execution:
     scheduler: str | None = None
     progress: Progress = quiet
 
-    def runner(self, model: Model, job: Job) -> Any:
+    def runner(self, model: Model, job: Job) -> AbstractContextManager[cluster.Runner]:
         return cluster.runner(model, self.device, self.workers, self.scheduler, job.work / "dask")
 
 
@@ -62,7 +65,9 @@ def build(
 ) -> Outcome:
     """Make a new store from `Pair`s or (source, target) tuples. It appears whole, or not at all."""
     how, target = Execution(**execution), vacant(path)
-    loaded = Model.new(Checkpoint.load(model, how.device), source_lang, target_lang, prompt, raw, encoder)
+    loaded = Model.new(
+        Checkpoint.load(model, how.device), source_lang, target_lang, prompt=prompt, raw=raw, encoder=encoder
+    )
     return _build(target, _records(pairs, tags), loaded, quantizer, how)
 
 
@@ -80,12 +85,14 @@ def rebuild(
     """Encode a store's text into a new store, with the same ids, tags and order. None keeps a setting."""
     how, target = Execution(**execution), vacant(new_path)
     with kvstore.Store.open(path) as store, store.snapshot() as view:
-        old = Recipe.from_metadata(view.metadata)
-        checkpoint = Checkpoint.load(model or old.fingerprint.model, how.device)
+        old = recipe_of(view)
+        checkpoint = Checkpoint.load(model or old.fingerprint.name, how.device)
         if prompt is None and checkpoint.fingerprint.vocabulary == old.fingerprint.vocabulary:
             prompt = old.prompt
         raw = old.raw if raw is None else raw
-        loaded = Model.new(checkpoint, old.source_lang, old.target_lang, prompt, raw, encoder or old.encoder)
+        loaded = Model.new(
+            checkpoint, old.source_lang, old.target_lang, prompt=prompt, raw=raw, encoder=encoder or old.encoder
+        )
         records = (Record(s.id, s.text["source"], s.text["target"], s.tags) for s in view)
         return _build(target, records, loaded, quantizer, how)
 
@@ -96,9 +103,9 @@ def add(
     """Put pairs into a store in one commit. A pair that is already there keeps its tags and gains these."""
     how = Execution(**execution)
     with kvstore.Store.open(path) as store:
-        recipe, quantizer = Recipe.from_metadata(store.metadata), store.quantizer
+        recipe, quantizer = recipe_of(store), store.quantizer
         loaded = model if isinstance(model, Model) else Model.load(recipe, model, how.device)
-        identity = recipe.to_metadata(), quantizer and quantizer.fingerprint
+        identity = asdict(recipe), quantizer and quantizer.fingerprint
         records = _keeping_tags(_records(pairs, tags), store)
         with staged(store.path.resolve(), records, identity, how.progress) as job:
             with how.runner(loaded, job) as run:
@@ -109,7 +116,7 @@ def add(
 
 
 def _build(path: Path, records: Iterable[Record], model: Model, spec: str | None, how: Execution) -> Outcome:
-    metadata, dim = model.recipe.to_metadata(), model.checkpoint.dim
+    metadata, dim = Metadata(model.recipe).to_json(), model.checkpoint.dim
     resolved = sampling.quantizer_spec(spec, dim)
     with staged(path, records, [metadata, spec], how.progress) as job:
         blank, draft = job.work / "blank", job.work / "store"
@@ -121,7 +128,7 @@ def _build(path: Path, records: Iterable[Record], model: Model, spec: str | None
                 keys = [found.keys for found in known.values() if found]
                 trained = sampling.train_quantizer(np.concatenate(keys), spec) if keys else None
                 kvstore.Store.create(draft, dim, trained).close()
-                publish(draft, blank)
+                kvstore.publish(draft, blank)
             with kvstore.Store.open(blank) as store:
                 quantizer = store.quantizer
             _encode(job, run, quantizer, known, how.progress)
@@ -131,7 +138,7 @@ def _build(path: Path, records: Iterable[Record], model: Model, spec: str | None
             store.attach("lexical", field="source")
             how.progress("Indexing", 1, 1)
             calibration.refresh(store, model, how.progress)
-        publish(draft, vacant(path))
+        kvstore.publish(draft, vacant(path))
     return outcome
 
 
@@ -142,13 +149,17 @@ def _encode_sample(job: Job, run: cluster.Runner, progress: Progress) -> shards.
     # Four bytes a key is usual, so one round mostly does.
     while taken < len(sizes) and 2 * sum(len(e.values) for e in known.values() if e) < sampling.SAMPLE_KEYS:
         first, taken = taken, int(np.searchsorted(sizes, sizes[taken] + 4 * sampling.SAMPLE_KEYS)) + 1
-        for part in run(shards.encode_sample, ((chunk,) for chunk in batches.chunks(job.sample[first:taken], 128))):
+        for part in run(
+            shards.encode_sample, ((chunk,) for chunk in batches.chunks(job.sample[first:taken], _SAMPLE_CHUNK))
+        ):
             known |= part
             progress("Sampling keys", len(known), len({record[1:3] for record in job.sample[:taken]}))
     return {record[1:3]: known[record[1:3]] for record in job.sample[:taken]}  # In an order that workers cannot change.
 
 
-def _encode(job: Job, run: cluster.Runner, quantizer: Any, known: shards.Known, progress: Progress) -> None:
+def _encode(
+    job: Job, run: cluster.Runner, quantizer: kvstore.Quantizer | None, known: shards.Known, progress: Progress
+) -> None:
     todo = [shard for shard in job.shards if not shard.output.exists()]
     total = sum(shard.pairs for shard in job.shards)
     if done := total - sum(shard.pairs for shard in todo):
@@ -169,7 +180,7 @@ def _commit(store: kvstore.Store, job: Job, model: Model) -> Outcome:
     stored = sum(shard.pairs for shard in job.shards) - len(skipped)
     if skipped:
         message = (
-            f"Left out {len(skipped):,} pair(s) longer than the model takes ({model.codec.source_limit} tokens); "
+            f"Left out {len(skipped):,} pair(s) longer than the model takes ({model.checkpoint.source_limit} tokens); "
             f"split them into sentences. The first starts {skipped[0]!r}."
         )
         if not stored:

@@ -4,10 +4,10 @@ import json
 from collections.abc import Sequence
 
 import kvstore
+from translate.models.model import Model
 
-from ..models.model import Model
-from ..teaching import Encoding, encode
 from .staging import Record, Shard
+from .teaching import Encoding, encode
 
 Known = dict[tuple[str, str], Encoding | None]  # Pairs that are already encoded, by their text.
 

@@ -2,26 +2,25 @@
 
 import json
 import logging
-import os
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import filelock
 import xxhash
 
 import kvstore
+from translate.errors import InputError
+from translate.progress import Progress
 
-from ..errors import InputError
-from ..progress import Progress
-from ..sampling import Reservoir
+from .sampling import Reservoir
 
 log = logging.getLogger("translate")
 _MARKER = "UNFINISHED"  # Marks the folder as ours to remove.
-_SHARD_CHARS = 4 << 20
+_SHARD_CHARS = 4 << 20  # A shard's keys are held in memory as floats.
 _SAMPLE_PAIRS = 8192  # Enough to train a quantizer on a glossary of single words.
 
 
@@ -50,7 +49,7 @@ class Job:
 
 
 @contextmanager
-def staged(store: Path, records: Iterable[Record], identity: Any, progress: Progress) -> Iterator[Job]:
+def staged(store: Path, records: Iterable[Record], identity: object, progress: Progress) -> Iterator[Job]:
     """Read the whole input, and yield the job that it and `identity` define, with any earlier work on it.
 
     The folder goes when the block succeeds, or fails with no shard finished.
@@ -75,7 +74,7 @@ def staged(store: Path, records: Iterable[Record], identity: Any, progress: Prog
                 shutil.rmtree(root)
 
 
-def _spool(root: Path, records: Iterable[Record], identity: Any, progress: Progress) -> Job:
+def _spool(root: Path, records: Iterable[Record], identity: object, progress: Progress) -> Job:
     shutil.rmtree(root / "input", ignore_errors=True)
     (root / "input").mkdir()
     digest = xxhash.xxh3_128(json.dumps(identity, sort_keys=True).encode())
@@ -119,13 +118,3 @@ def vacant(path: str | Path) -> Path:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise InputError(f"{path} already exists. Choose a new path, or use `knnmt add` to extend a store.")
     return target
-
-
-def publish(folder: Path, target: Path) -> None:
-    """Rename a finished folder into place, durably."""
-    folder.replace(target)
-    descriptor = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

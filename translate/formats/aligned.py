@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from itertools import zip_longest
 
 from translate.errors import InputError
-from translate.formats.files import FilePath, read_lines
-from translate.formats.records import Pair, Summary, blank_side, pair_id
+
+from .files import FilePath, read_lines
+from .records import Pair, Summary, blank_side, pair_id
 
 
 def read_aligned(source_path: FilePath, target_path: FilePath, summary: Summary | None = None) -> Iterator[Pair]:

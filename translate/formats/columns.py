@@ -6,9 +6,10 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from translate.errors import InputError
-from translate.formats.files import FilePath
-from translate.formats.languages import LanguagePair, distance, is_common, is_valid
-from translate.formats.records import Unit
+
+from .files import FilePath
+from .languages import LanguagePair, distance, is_common, is_valid
+from .records import Unit
 
 NAMING = "name the two texts source and target, or by their language tags"
 

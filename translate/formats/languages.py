@@ -2,31 +2,42 @@
 
 import re
 from collections.abc import Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 
+import babel
 from langcodes import Language
 
 from translate.errors import InputError
 
-# Column headers are often names. langcodes can look those up only with a 60 MB data package.
-_NAMES = dict(
-    entry.split(":")
-    for entry in (  # noqa: SIM905
-        "arabic:ar bulgarian:bg catalan:ca chinese:zh croatian:hr czech:cs danish:da dutch:nl english:en "
-        "estonian:et finnish:fi french:fr german:de greek:el hebrew:he hindi:hi hungarian:hu indonesian:id "
-        "italian:it japanese:ja korean:ko latvian:lv lithuanian:lt norwegian:no persian:fa polish:pl "
-        "portuguese:pt romanian:ro russian:ru serbian:sr slovak:sk slovenian:sl spanish:es swedish:sv "
-        "thai:th turkish:tr ukrainian:uk vietnamese:vi deutsch:de englisch:en français:fr español:es"
-    ).split()
-)
+_NAMED_IN = "en", "de", "fr", "es"  # The languages in which a header may name a language.
+
+
+@cache
+def _common() -> frozenset[str]:
+    """The languages that some country has as an official one. Any two or three letters may be a rarer one's code."""
+    countries = babel.core.get_global("territory_languages").values()
+    found = {
+        Language.get(code).language or ""
+        for spoken in countries
+        for code, facts in spoken.items()
+        if facts["official_status"] in ("official", "de_facto_official")
+    }
+    return frozenset(code for code in found if len(code) == 2)
+
+
+@cache
+def _codes() -> dict[str, str]:
+    """Language codes by their lower-case names."""
+    named = {name: code for each in reversed(_NAMED_IN) for code, name in babel.Locale(each).languages.items()}
+    return {name.lower(): code for name, code in named.items() if len(name) > 3}
 
 
 @lru_cache(maxsize=1024)
 def _parse(tag: str) -> Language | None:
-    """Read a BCP 47 tag, a POSIX locale or a common language name."""
+    """Read a BCP 47 tag, a POSIX locale or a language's name."""
     tag = re.split(r"[.@(]", tag.lower())[0].strip()
     try:
-        language = Language.get(_NAMES.get(tag, tag))
+        language = Language.get(_codes().get(tag, tag) if re.fullmatch(r"[^\W\d_]{4}[^\d_-]*", tag) else tag)
     except ValueError:
         return None
     return language if language.language else None
@@ -58,7 +69,7 @@ def is_valid(tag: str) -> bool:
 def is_common(tag: str) -> bool:
     """Whether `tag` names a widely used language, so that a table cell holding it is a header."""
     language = _parse(tag)
-    return language is not None and language.language in _NAMES.values()
+    return language is not None and language.language in _common()
 
 
 class LanguagePair:

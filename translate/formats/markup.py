@@ -59,7 +59,7 @@ def stream(file: IO[bytes], root: str, units: list[str], name: object) -> Iterat
         _check_root(parser.root, root, name)
 
 
-class Part(NamedTuple):
+class Inline(NamedTuple):
     """A run of text, or the stand-in for a code: a whole `element`, or its start or end tag."""
 
     text: str
@@ -87,28 +87,28 @@ class Codes:
         parts = self.parts(element)
         return "".join(part.text for part in parts) if has_text(parts) else ""
 
-    def parts(self, element: Element) -> list[Part]:
+    def parts(self, element: Element) -> list[Inline]:
         self._unnamed = 0
         return list(self._walk(element))
 
-    def _walk(self, element: Element) -> Iterator[Part]:
-        yield Part(element.text or "")
+    def _walk(self, element: Element) -> Iterator[Inline]:
+        yield Inline(element.text or "")
         for child in element:
             kind = local_name(child)
             if kind == "mrk" and _deleted(child):
                 pass
             elif kind in ("g", "pc"):
                 opener = self._name(child, "g", "<g{}>")
-                yield Part(opener, child, "start")
+                yield Inline(opener, child, "start")
                 yield from self._walk(child)
-                yield Part(opener.replace("<", "</"), child, "end")
+                yield Inline(opener.replace("<", "</"), child, "end")
             elif kind in ("mrk", "hi") and not _protected(child):
                 yield from self._walk(child)
             elif kind == "cp":
-                yield Part(_character(child))
+                yield Inline(_character(child))
             elif kind not in ("", "sm", "em"):
-                yield Part(self._code(child, kind), child)
-            yield Part(child.tail or "")
+                yield Inline(self._code(child, kind), child)
+            yield Inline(child.tail or "")
 
     def _code(self, code: Element, kind: str) -> str:
         native = _native(code)
@@ -132,7 +132,7 @@ class Codes:
         return self._names.setdefault((kind, key), name)
 
 
-def has_text(parts: list[Part]) -> bool:
+def has_text(parts: list[Inline]) -> bool:
     return any(part.element is None and part.text.strip() for part in parts)
 
 

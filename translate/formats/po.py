@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 import polib
 
 from translate.errors import InputError
-from translate.formats.files import FilePath, opened, raw_lines
-from translate.formats.languages import LanguagePair
-from translate.formats.po_syntax import Entry, Parser, quote
-from translate.formats.records import Unit, pair_id
 from translate.text import placeholders
+
+from .files import FilePath, opened, raw_lines
+from .languages import LanguagePair
+from .po_syntax import Entry, Parser, quote
+from .records import Unit, pair_id
 
 _HINT = " A catalogue's source is English unless its header has an X-Source-Language field."
 

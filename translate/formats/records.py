@@ -1,6 +1,7 @@
 """What readers produce: units, the pairs that they give, and a count of both."""
 
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ class Pair:
     source: str
     target: str
     unit: str | None = None  # Shared by the pairs of a unit that gives several.
+
+
+Pairs = Iterable[Pair | tuple[str, str]]
 
 
 class Unit(NamedTuple):

@@ -8,10 +8,11 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from translate.errors import InputError
-from translate.formats.columns import NAMING, Fields, find_fields, is_header, wrong_fields
-from translate.formats.files import FilePath, read_lines, suffix
-from translate.formats.languages import LanguagePair
-from translate.formats.records import Unit
+
+from .columns import NAMING, Fields, find_fields, is_header, wrong_fields
+from .files import FilePath, read_lines, suffix
+from .languages import LanguagePair
+from .records import Unit
 
 _SAMPLE_LINES = 200  # The header and the separator are looked for in these.
 _TITLE_ROWS = 10

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from translate.formats import markup
-from translate.formats.files import FilePath, opened
-from translate.formats.languages import LanguagePair
-from translate.formats.records import Unit
+from . import markup
+from .files import FilePath, opened
+from .languages import LanguagePair
+from .records import Unit
 
 
 def read_tmx(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:

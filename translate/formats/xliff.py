@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from translate.formats import markup
-from translate.formats.files import FilePath, opened
-from translate.formats.languages import LanguagePair
-from translate.formats.markup import Codes, Element, local_name
-from translate.formats.records import Unit
+from . import markup
+from .files import FilePath, opened
+from .languages import LanguagePair
+from .markup import Codes, Element, local_name
+from .records import Unit
 
 # How `fill` marks its work in version 1.2 and in version 2. Reading skips what is still so marked.
 REVIEW_1 = {"state": "needs-review-translation", "state-qualifier": "mt-suggestion"}
@@ -22,7 +22,7 @@ _SUGGESTED = {
 }
 
 
-class Segment(NamedTuple):
+class Sides(NamedTuple):
     source: Element
     target: Element | None
 
@@ -38,13 +38,13 @@ def declared_languages(holder: Element) -> tuple[Element, str | None, str | None
     return file, file.get("source-language"), file.get("target-language") or own
 
 
-def segments(holder: Element) -> list[Segment]:
+def segments(holder: Element) -> list[Sides]:
     """The marked segments of a holder, or its whole source and target if it has none."""
     source, segmented, target = (holder.find(f"{{*}}{name}") for name in ("source", "seg-source", "target"))
     marks, targets = _marks(segmented), _marks(target)
     if marks and (targets or is_empty(target)):
-        return [Segment(mark, targets.get(mid)) for mid, mark in marks.items()]
-    return [] if source is None else [Segment(source, target)]
+        return [Sides(mark, targets.get(mid)) for mid, mark in marks.items()]
+    return [] if source is None else [Sides(source, target)]
 
 
 def _marks(element: Element | None) -> dict[str, Element]:
@@ -57,7 +57,7 @@ def is_empty(element: Element | None) -> bool:
     return element is None or not any(part.text.strip() for part in Codes().parts(element))
 
 
-def is_source_copy(holder: Element, segment: Segment) -> bool:
+def is_source_copy(holder: Element, segment: Sides) -> bool:
     """Whether the target only repeats the source, under a state that says it awaits translation."""
     source, target = Codes().pair(*segment)
     return source == target and _marked(holder).get("state") in _AWAITING

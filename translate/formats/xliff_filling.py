@@ -5,12 +5,12 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable
 from xml.sax.saxutils import escape
 
-from translate.formats import markup
-from translate.formats.files import FilePath, opened
-from translate.formats.languages import LanguagePair
-from translate.formats.markup import Codes, Element, Part, local_name
-from translate.formats.xliff import REVIEW_1, REVIEW_2, Segment, declared_languages, is_empty, is_source_copy, segments
-from translate.formats.xmledit import Document, with_attributes
+from . import markup
+from .files import FilePath, opened
+from .languages import LanguagePair
+from .markup import Codes, Element, Inline, local_name
+from .xliff import REVIEW_1, REVIEW_2, Sides, declared_languages, is_empty, is_source_copy, segments
+from .xmledit import Document, with_attributes
 
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
@@ -51,7 +51,7 @@ def _holders(root: Element, languages: LanguagePair, path: FilePath) -> list[Ele
     return holders
 
 
-def _untranslated(holder: Element) -> list[Segment]:
+def _untranslated(holder: Element) -> list[Sides]:
     settings = (element.get("translate") for element in (holder, *holder.iterancestors()))
     if next(filter(None, settings), "yes") == "no":
         return []
@@ -62,10 +62,10 @@ def _untranslated(holder: Element) -> list[Segment]:
     ]
 
 
-def _write_target(document: Document, holder: Element, contents: dict[Segment, str], mark: dict[str, str]) -> None:
+def _write_target(document: Document, holder: Element, contents: dict[Sides, str], mark: dict[str, str]) -> None:
     source, target = holder.find("{*}source"), holder.find("{*}target")
     segmented = holder.find("{*}seg-source")
-    if (whole := contents.get(Segment(source, target))) is not None:
+    if (whole := contents.get(Sides(source, target))) is not None:
         content = whole
     elif is_empty(target):  # Mirror the segmented source, with what lies between its segments.
         content = _replace_marks(document, segmented, {s.source: text for s, text in contents.items()})
@@ -93,10 +93,10 @@ def _replace_marks(document: Document, parent: Element, contents: dict[Element, 
     return document.edited(document.extents[parent].content, document.extents[parent].content_end, edits)
 
 
-def _to_markup(output: str, parts: list[Part], document: Document, version_2: bool) -> str:
+def _to_markup(output: str, parts: list[Inline], document: Document, version_2: bool) -> str:
     """A translation as XML: the source's codes, each once and well nested, and all else escaped."""
 
-    def write(part: Part) -> str:
+    def write(part: Inline) -> str:
         if part.element is None:
             point = (lambda char: f'<cp hex="{ord(char[0]):04X}"/>') if version_2 else (lambda char: "")
             return _NOT_XML.sub(point, escape(part.text, {"\r": "&#13;"}))
@@ -107,17 +107,17 @@ def _to_markup(output: str, parts: list[Part], document: Document, version_2: bo
     return "".join(map(write, _with_codes(output, parts)))
 
 
-def _with_codes(output: str, parts: list[Part]) -> list[Part]:
+def _with_codes(output: str, parts: list[Inline]) -> list[Inline]:
     codes = [part for part in parts if part.element is not None]
     if not codes:
-        return [Part(output)]
+        return [Inline(output)]
     names = re.compile(f"({'|'.join(map(re.escape, sorted({c.text for c in codes}, key=len, reverse=True)))})")
     # The source may also hold a code's name as plain text; each occurrence returns as what it was.
-    waiting: dict[str, deque[Part]] = defaultdict(deque)
+    waiting: dict[str, deque[Inline]] = defaultdict(deque)
     for part in parts:
-        for item in [part] if part.element is not None else map(Part, names.findall(part.text)):
+        for item in [part] if part.element is not None else map(Inline, names.findall(part.text)):
             waiting[item.text].append(item)
-    result = [waiting[text].popleft() if waiting.get(text) else Part(text) for text in names.split(output)]
+    result = [waiting[text].popleft() if waiting.get(text) else Inline(text) for text in names.split(output)]
     result += Counter(codes) - Counter(result)
     if _well_nested(result):
         return result
@@ -125,7 +125,7 @@ def _with_codes(output: str, parts: list[Part]) -> list[Part]:
     return [part if part.element is None else next(in_order) for part in result]
 
 
-def _well_nested(parts: list[Part]) -> bool:
+def _well_nested(parts: list[Inline]) -> bool:
     unclosed = []
     for part in parts:
         if part.edge == "start":

@@ -7,7 +7,8 @@ from xml.parsers import expat
 from xml.sax.saxutils import quoteattr
 
 from translate.errors import InputError
-from translate.formats.markup import Element
+
+from .markup import Element
 
 _START_TAG = re.compile(rb"""<[^\s/>]++(?:[^"'>]++|"[^"]*+"|'[^']*+')*+>""")
 _ATTRIBUTE = re.compile(r"""\s+([^\s=]+)\s*=\s*(?:"[^"]*"|'[^']*')""")

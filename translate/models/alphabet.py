@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..networks.interface import Tokens
+from translate.networks.interface import Tokens
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 GAP = "\ufffd"  # The unknown token, in decoded text.
 _COMMON = 0.001  # A letter with a smaller share of a language's names is taken to be foreign to it.
+_KNOWN = 3  # Letters from the gap on that must be known. Any two occur somewhere.
 
 
 class Capitals:
@@ -26,7 +27,7 @@ class Capitals:
         before, after = match.groups()
         if self._missing and ((before + after).isupper() or (not before and after.islower())):
             fit, letter = max((self._fit(before.lower(), f"{c}{after}|".lower()), c) for c in self._missing)
-            if fit[0] >= 3:
+            if fit[0] >= _KNOWN:
                 return before + letter + after
         return before + after
 

@@ -1,71 +1,92 @@
-"""Loading a checkpoint, placing it on a device, and telling whether it is the one that made a store."""
+"""A checkpoint in memory: its Hugging Face module and tokenizer, its fingerprint, and the networks that run it."""
 
 import json
-from dataclasses import dataclass
+import threading
+import weakref
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import torch
 import transformers
 import xxhash
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
 
-from ..errors import InputError, ModelError
+from translate.errors import InputError, ModelError
+from translate.metadata import Fingerprint
+from translate.networks.generic import GenericNetwork, packed
+from translate.networks.interface import Network
+from translate.networks.tuned import TunedNetwork
 
-# The module whose input is the key: the feed-forward block of the last decoder layer.
-_KEY_LAYERS = {
-    **dict.fromkeys(["t5", "mt5"], "decoder.block.{}.layer.2.DenseReluDense"),
-    **dict.fromkeys(["marian", "fsmt", "bart", "mbart", "m2m_100"], "model.decoder.layers.{}.fc1"),
-    **dict.fromkeys(["llama", "mistral", "qwen2", "qwen3"], "model.layers.{}.mlp"),
-    "gpt2": "transformer.h.{}.mlp",
-}
+from .families import Family, family_of
 
-
-@dataclass(frozen=True)
-class Fingerprint:
-    """What decides whether a model's queries are comparable with a store's keys."""
-
-    model: str
-    weights: str
-    vocabulary: str
-    key_layer: str
-
-    def require(self, stored: "Fingerprint") -> None:
-        for part in ("weights", "vocabulary", "key_layer"):
-            if getattr(self, part) != getattr(stored, part):
-                raise ModelError(
-                    f"{self.model} is not the model that built this store ({stored.model}): it has other "
-                    f"{part.replace('_', ' ')}. Name the original model, or run `knnmt rebuild` for this one."
-                )
+T = TypeVar("T")
+_LONGEST_SOURCE = 1024  # Tokens. Attention is quadratic, and longer text is split in any case.
+_loading = threading.RLock()
+_shared: "weakref.WeakValueDictionary[tuple[Fingerprint, torch.device], Checkpoint]" = weakref.WeakValueDictionary()
 
 
-@dataclass(frozen=True)
 class Checkpoint:
-    model: Any
-    tokenizer: Any
-    fingerprint: Fingerprint
+    """Knows no language pair, so that the models of several pairs can share it."""
+
+    def __init__(self, module: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, fingerprint: Fingerprint) -> None:
+        self.module, self.tokenizer, self.fingerprint = module, tokenizer, fingerprint
+        config = module.config
+        self.family = family_of(config)
+        self.device: torch.device = module.device
+        self.dim: int = config.hidden_size
+        self.seq2seq: bool = config.is_encoder_decoder
+        # The longest sequence that it was made for. T5 states none, and was trained on 512 tokens.
+        self.context: int = getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", 512)
+        self.source_limit = min(self.context if self.seq2seq else self.context // 2, _LONGEST_SOURCE)
+        if self.seq2seq:
+            self.target_limit = output_limit(self.source_limit) if self.family.relative_positions else self.context
+        else:
+            self.target_limit = min(self.context - self.source_limit, output_limit(self.source_limit))
+        self.tokenizing = threading.Lock()  # Encoding may switch the tokenizer's mode for every thread.
+        self._networks: dict[tuple[bool, bool], Network] = {}
 
     @classmethod
-    def load(cls, name: str | Path, device: str | torch.device | None = None) -> Self:
+    def load(cls, name: str | Path, device: str | torch.device | None = None) -> "Checkpoint":
         """Load a hub name or folder. Remote code never runs."""
         target = choose_device(device)
         name = absolute(name)
         config = pretrained(transformers.AutoConfig.from_pretrained, name)
-        _key_pattern(config, name)
+        dtype = _precision(family_of(config), target)
         kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
-        model = pretrained(kind.from_pretrained, name, config=config, dtype="auto").eval().requires_grad_(False)
+        module = pretrained(kind.from_pretrained, name, config=config, dtype="auto").eval().requires_grad_(False)
         tokenizer = pretrained(transformers.AutoTokenizer.from_pretrained, name)
-        marks = fingerprint(model, tokenizer, name)
-        return cls(place(model, target, _precision(config.model_type, target)), tokenizer, marks)
+        marks = fingerprint(module, tokenizer, name)
+        return cls(place(module, target, dtype), tokenizer, marks)
 
-    @property
-    def dim(self) -> int:
-        return self.model.config.hidden_size
+    @classmethod
+    def matching(cls, stored: Fingerprint, name: str | None = None, device: str | None = None) -> "Checkpoint":
+        """The checkpoint that made a store, or its copy at `name`. One that is in use already is not loaded again."""
+        wanted = Fingerprint(absolute(name or stored.name), stored.weights, stored.vocabulary, stored.key_layer)
+        key = wanted, choose_device(device)
+        with _loading:
+            checkpoint = _shared.get(key) or cls.load(wanted.name, device)
+            checkpoint.fingerprint.require(stored)
+            _shared[key] = checkpoint
+        return checkpoint
 
-    @property
-    def context(self) -> int:
-        """The longest sequence that the model was made for."""
-        config = self.model.config
-        return getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", 512)
+    def network(self, *, int8: bool = False, generic: bool = False) -> Network:
+        """Its weights are packed on first use. `generic` is the module's own forward, untouched."""
+        with _loading:
+            if (int8, generic) not in self._networks:
+                self._networks[int8, generic] = self._new_network(int8, generic)
+        return self._networks[int8, generic]
+
+    def _new_network(self, int8: bool, generic: bool) -> Network:
+        if self.family.layout and not generic:
+            longest = max(self.source_limit, self.target_limit) + 2  # With the start and language tokens.
+            return TunedNetwork(self.module, longest, int8=int8)
+        return GenericNetwork(self.module if generic else packed(self.module, int8), self.fingerprint.key_layer)
+
+
+def output_limit(source_tokens: int) -> int:
+    """The most tokens that a translation may have: ample for any language pair, and an end to loops."""
+    return 2 * source_tokens + 10
 
 
 def absolute(name: str | Path) -> str:
@@ -73,16 +94,16 @@ def absolute(name: str | Path) -> str:
     return str(Path(name).resolve() if Path(name).exists() else name)
 
 
-def place(model: Any, device: torch.device, dtype: torch.dtype) -> Any:
-    """Move and cast a model. Rotary frequencies stay float32, since positions multiply their error."""
-    exact = {name: buffer for name, buffer in model.named_buffers() if "inv_freq" in name}
-    model.to(device, dtype)
+def place(module: PreTrainedModel, device: torch.device, dtype: torch.dtype) -> PreTrainedModel:
+    """Move and cast a module. Rotary frequencies stay float32, since positions multiply their error."""
+    exact = {name: buffer for name, buffer in module.named_buffers() if "inv_freq" in name}
+    module.to(device, dtype)
     for name, buffer in exact.items():
-        model.get_buffer(name).data = buffer.to(device)
-    return model
+        module.get_buffer(name).data = buffer.to(device)
+    return module
 
 
-def pretrained(load: Any, name: str, **options: Any) -> Any:
+def pretrained(load: Callable[..., T], name: str, **options: Any) -> T:
     """Call a Hugging Face loader, and turn its many kinds of failure into one."""
     # Downloads keep their bars. The one for loading weights would print into every log and pipe.
     hook = transformers.logging.set_tqdm_hook(lambda make, args, options: make(*args, **options | {"disable": True}))
@@ -95,15 +116,15 @@ def pretrained(load: Any, name: str, **options: Any) -> Any:
         transformers.logging.set_tqdm_hook(hook)
 
 
-def fingerprint(model: Any, tokenizer: Any, name: str) -> Fingerprint:
+def fingerprint(module: PreTrainedModel, tokenizer: PreTrainedTokenizerBase, name: str) -> Fingerprint:
     # A set of digests, because names, ties and computed position tables change between transformers releases.
     digests = {
         xxhash.xxh3_128_hexdigest(weight.detach().cpu().float().contiguous().numpy())
-        for part, weight in model.named_parameters()
+        for part, weight in module.named_parameters()
         if "embed_positions" not in part
     }
-    prefix, suffix = _key_pattern(model.config, name).split("{}")
-    key_layer = f"{prefix}{len(model.get_submodule(prefix.rstrip('.'))) - 1}{suffix}"
+    prefix, suffix = family_of(module.config).key_layer.split("{}")
+    key_layer = f"{prefix}{len(module.get_submodule(prefix.rstrip('.'))) - 1}{suffix}"
     return Fingerprint(name, _digest(sorted(digests)), _digest(sorted(tokenizer.get_vocab().items())), key_layer)
 
 
@@ -117,20 +138,13 @@ def choose_device(name: str | torch.device | None) -> torch.device:
         raise InputError(f"The device {name!r} is not available here; leave it out, or choose cpu.") from error
 
 
-def _precision(family: str, device: torch.device) -> torch.dtype:
+def _precision(family: Family, device: torch.device) -> torch.dtype:
     if device.type != "cuda":
         return torch.float32
-    if family in ("marian", "fsmt", "bart", "mbart", "m2m_100", "gpt2"):
+    if family.float16:
         return torch.float16
-    # T5 and models trained in bfloat16 overflow float16.
     return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
 
 
-def _key_pattern(config: Any, name: str) -> str:
-    if config.model_type not in _KEY_LAYERS:
-        raise ModelError(f"{name} is a {config.model_type} model; the supported types are {', '.join(_KEY_LAYERS)}.")
-    return _KEY_LAYERS[config.model_type]
-
-
-def _digest(value: Any) -> str:
+def _digest(value: object) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(value).encode())

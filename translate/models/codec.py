@@ -2,19 +2,20 @@
 
 import copy
 import functools
-import threading
 import unicodedata
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..errors import ModelError
-from ..networks.interface import Tokens
-from . import languages
+from transformers import GenerationConfig, PreTrainedTokenizerBase
+
+from translate.errors import ModelError
+from translate.metadata import Recipe
+from translate.networks.interface import Tokens
+
+from . import prompts
 from .alphabet import Alphabet
 from .capitals import GAP, Capitals
-from .checkpoint import Checkpoint
-
-_LONGEST_SOURCE = 1024
+from .checkpoint import Checkpoint, output_limit
 
 
 class Source(NamedTuple):
@@ -25,50 +26,44 @@ class Source(NamedTuple):
 
 
 class Codec:
-    def __init__(self, checkpoint: Checkpoint, source_lang: str, target_lang: str, prompt: str, raw: bool) -> None:
-        model, self.tokenizer = checkpoint.model, checkpoint.tokenizer
-        self._before, _, self._after = prompt.partition(languages.SLOT)
-        self._seq2seq = model.config.is_encoder_decoder
-        self._target_tokenizer = _reversed(self.tokenizer) if model.config.model_type == "fsmt" else self.tokenizer
+    def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
+        module, family = checkpoint.module, checkpoint.family
+        self.tokenizer, language = prompts.tokenizer_for(checkpoint, recipe.source_lang, recipe.target_lang)
+        self._before, _, self._after = recipe.prompt.partition(prompts.SLOT)
+        self._seq2seq, self._target_limit = checkpoint.seq2seq, checkpoint.target_limit
+        self._target_tokenizer = _reversed(self.tokenizer) if family.moses else self.tokenizer
         self.special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
-        self._lock = threading.Lock()  # Encoding a target switches the tokenizer's mode for every thread.
-        language = languages.select(checkpoint, source_lang, target_lang)
-        settings = model.generation_config
+        self._lock = checkpoint.tokenizing
+        settings = module.generation_config
         ends = settings.eos_token_id if settings.eos_token_id is not None else self.tokenizer.eos_token_id
         self.ends: Tokens = [ends] if isinstance(ends, int) else list(ends or [])
         self._end = self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in self.ends else None
         # Outside raw mode, decoding must not pull " .txt" onto the word before it.
-        self._decoding = {} if raw else {"clean_up_tokenization_spaces": False}
-        self._raw, self._target_lang = raw, target_lang
+        self._decoding = {} if recipe.raw else {"clean_up_tokenization_spaces": False}
+        self._raw, self._target_lang = recipe.raw, recipe.target_lang
         self._lacks = functools.cache(self._is_unknown)
-        size, ends_words = len(model.get_output_embeddings().weight), model.config.model_type == "fsmt"
-        self.alphabet = Alphabet(size, self._target_tokenizer.unk_token_id, ends_words)
+        size = len(module.get_output_embeddings().weight)
+        self.alphabet = Alphabet(size, self._target_tokenizer.unk_token_id, ends_words=family.moses)
         self._lead: Tokens = []
         self._space = ""
         self._by_line = False
         if self._seq2seq:
-            self.source_limit = min(checkpoint.context, _LONGEST_SOURCE)
-            relative = model.config.model_type in ("t5", "mt5")
-            self.target_limit = 2 * self.source_limit + 10 if relative else checkpoint.context
-            self._prefix = self._decoder_prefix(model, language)
+            self._prefix = self._decoder_prefix(settings, language)
         else:
-            self.source_limit = min(checkpoint.context // 2, _LONGEST_SOURCE)
-            self.target_limit = min(checkpoint.context - self.source_limit, 2 * self.source_limit + 10)
-            self._end_at_line_break(prompt)
+            self._end_at_line_break(recipe.prompt)
         self._prompt_size = len(self._source_rows([""])[0])
         if not self.ends:
-            raise ModelError(f"{checkpoint.fingerprint.model} has no end token; set eos_token_id in its configuration.")
+            raise ModelError(f"{checkpoint.fingerprint.name} has no end token; set eos_token_id in its configuration.")
 
-    def _decoder_prefix(self, model: Any, language: int | None) -> Tokens:
-        settings = model.generation_config
+    def _decoder_prefix(self, settings: GenerationConfig, language: int | None) -> Tokens:
         starts = settings.decoder_start_token_id, settings.bos_token_id, self.tokenizer.pad_token_id
         start = next(token for token in starts if token is not None)
         if language is not None:
             # mBART-25 and legacy NLLB put the language last in their labels, which the shift moves to the front.
-            return [language] if self.tokenizer(text_target="").input_ids[-1] == language else [start, language]
+            return [language] if self._encode(self.tokenizer, text_target="")[-1] == language else [start, language]
         if settings.forced_bos_token_id is not None:
             return [start, settings.forced_bos_token_id]
-        self._lead = self._target_tokenizer(text_target="").input_ids[:-1]  # BART's <s>.
+        self._lead = self._encode(self._target_tokenizer, text_target="")[:-1]  # BART's <s>.
         return [start]
 
     def _end_at_line_break(self, prompt: str) -> None:
@@ -112,9 +107,6 @@ class Codec:
         text = self._capitals.fill(text) if gaps else text
         return (text.partition("\n")[0] if self._by_line else text).strip()
 
-    def fits(self, text: str) -> bool:
-        return len(self.sources([text])[0].tokens) <= self.source_limit
-
     def writable(self, char: str) -> bool:
         """False for a character that the vocabulary lacks, or a symbol that it turns into something else."""
         tokens = self._plain(f"a{char}a")
@@ -132,7 +124,7 @@ class Codec:
     def _target_rows(self, texts: list[str]) -> list[Tokens]:
         return self._encode(self._target_tokenizer, text_target=texts, add_special_tokens=False)
 
-    def _encode(self, tokenizer: Any, **arguments: Any) -> Any:
+    def _encode(self, tokenizer: PreTrainedTokenizerBase, **arguments: Any) -> Any:
         with self._lock:
             return tokenizer(verbose=False, **arguments).input_ids
 
@@ -144,7 +136,7 @@ class Codec:
         return self.alphabet.unknown in self._target_rows([char])[0]
 
     def _limit(self, source: Tokens) -> int:
-        return min(2 * len(source) + 10, self.target_limit)
+        return min(output_limit(len(source)), self._target_limit)
 
     def _plain(self, text: str, **options: Any) -> Tokens:
         return self._encode(self.tokenizer, text=text, add_special_tokens=False, **options)
@@ -154,11 +146,11 @@ class Codec:
             tokens = self._plain(self._before) + self._plain(text, split_special_tokens=True) + self._plain(self._after)
         else:
             tokens = self._plain(self._before + text + self._after)
-        start = self.tokenizer("").input_ids[:1]  # Llama's BOS, unless the template has one.
+        start = self._encode(self.tokenizer, text="")[:1]  # Llama's BOS, unless the template has one.
         return tokens if tokens[:1] == start else start + tokens
 
 
-def _reversed(tokenizer: Any) -> Any:
+def _reversed(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
     """FSMT's tokenizer has no target mode: it always applies the source's Moses rules and vocabulary."""
     other = copy.copy(tokenizer)
     other.src_lang, other.encoder = tokenizer.tgt_lang, {token: i for i, token in tokenizer.decoder.items()}

@@ -1,68 +1,57 @@
-"""A checkpoint set up to translate one language pair, and the recipe by which a store records that set-up."""
+"""A model: a checkpoint that is set up, by a store's recipe, to translate one language pair."""
 
 import functools
 import threading
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 import torch
 
-from ..errors import ModelError
-from ..networks import weights
-from ..networks.generic import GenericNetwork, packed
-from ..networks.interface import Network, Reading
-from ..networks.tuned import TunedNetwork
-from ..text import Masker
-from .checkpoint import Checkpoint, Fingerprint, absolute, pretrained
-from .codec import Codec
-from .languages import prompt_for
-from .rules import Rules
+from translate.decoding.rules import Rules
+from translate.errors import InputError, ModelError
+from translate.metadata import AVGENC, RAW, TREATMENT, Recipe
+from translate.networks.interface import Network, Reading
+from translate.text import Masked, Masker
 
-AVGENC = "avgenc"
-_loading = threading.Lock()
+from .checkpoint import Checkpoint, absolute, pretrained
+from .codec import Codec, Source
+from .prompts import prompt_for
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+
+# Source tokens in a batch, by whether it runs on a CPU and on the tuned step. A CPU gains nothing from more, 12,000
+# is the paper's, and the generic step needs room to copy its cache.
+_BATCH_TOKENS = {(True, True): 2048, (True, False): 1024, (False, True): 12_000, (False, False): 4096}
 _encoding = threading.Lock()  # A sentence encoder's tokenizer serves one thread at a time.
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """Everything that decides what a pair's keys and sentence vector are."""
+class Piece(NamedTuple):
+    """A text, or one sentence of it, as the model sees it."""
 
-    fingerprint: Fingerprint
-    source_lang: str
-    target_lang: str
-    prompt: str
-    raw: bool = False
-    encoder: str = AVGENC
+    text: str
+    source: Source
+    masked: Masked | None = None
 
-    def to_metadata(self) -> dict[str, Any]:
-        return {"kind": "translation", "identity": asdict(self)}
-
-    @classmethod
-    def from_metadata(cls, metadata: dict[str, Any]) -> Self:
-        if metadata.get("kind") != "translation":
-            raise ModelError("This store is not a translation memory; make one with `knnmt build`.")
-        identity = metadata["identity"]
-        return cls(**identity | {"fingerprint": Fingerprint(**identity["fingerprint"])})
+    def restore(self, output: str) -> str:
+        return self.masked.restore(output) if self.masked else output
 
 
 class Model:
-    def __init__(self, checkpoint: Checkpoint, recipe: Recipe, generic: bool = False) -> None:
+    def __init__(self, checkpoint: Checkpoint, recipe: Recipe, *, generic: bool = False) -> None:
         checkpoint.fingerprint.require(recipe.fingerprint)
-        self.checkpoint, self.recipe, self.device = checkpoint, recipe, checkpoint.model.device
-        self.codec = Codec(checkpoint, recipe.source_lang, recipe.target_lang, recipe.prompt, recipe.raw)
-        config = checkpoint.model.config
+        self.checkpoint, self.recipe, self.device, self._generic = checkpoint, recipe, checkpoint.device, generic
+        self.codec = Codec(checkpoint, recipe)
         self.rules = Rules(
-            checkpoint.model.generation_config,
-            self.codec.ends,
-            self.codec.alphabet,
-            config.is_encoder_decoder,
-            self.device,
+            checkpoint.module.generation_config,
+            ends=self.codec.ends,
+            alphabet=self.codec.alphabet,
+            seq2seq=checkpoint.seq2seq,
+            device=self.device,
         )
         self.masker = None if recipe.raw else Masker(self.codec.writable, self.codec.special)
-        self._generic, self._tuned = generic, not generic and config.model_type in weights.TUNED
-        self._networks: dict[bool, Network] = {}
+        self.batch_tokens = _BATCH_TOKENS[self.device.type == "cpu", bool(checkpoint.family.layout) and not generic]
 
     @classmethod
     def new(
@@ -70,37 +59,44 @@ class Model:
         checkpoint: Checkpoint,
         source_lang: str,
         target_lang: str,
+        *,
         prompt: str | None = None,
         raw: bool = False,
         encoder: str = AVGENC,
     ) -> Self:
-        prompt = prompt_for(checkpoint, source_lang, target_lang, prompt)
-        encoder = encoder if encoder == AVGENC else absolute(encoder)
-        return cls(checkpoint, Recipe(checkpoint.fingerprint, source_lang, target_lang, prompt, raw, encoder))
+        recipe = Recipe(
+            fingerprint=checkpoint.fingerprint,
+            source_lang=source_lang,
+            target_lang=target_lang,
+            prompt=prompt_for(checkpoint, source_lang, target_lang, prompt),
+            treatment=RAW if raw else TREATMENT,
+            encoder=encoder if encoder == AVGENC else absolute(encoder),
+        )
+        return cls(checkpoint, recipe)
 
     @classmethod
-    def load(cls, recipe: Recipe, name: str | None = None, device: str | None = None, generic: bool = False) -> Self:
-        """Load the recipe's model, or the same model from `name`."""
-        return cls(Checkpoint.load(name or recipe.fingerprint.model, device), recipe, generic)
+    def load(cls, recipe: Recipe, name: str | None = None, device: str | None = None, *, generic: bool = False) -> Self:
+        """Use the recipe's checkpoint, or its copy at `name`."""
+        return cls(Checkpoint.matching(recipe.fingerprint, name, device), recipe, generic=generic)
 
     def network(self, int8: bool = False) -> Network:
-        with _loading:
-            if int8 not in self._networks:
-                self._networks[int8] = self._new_network(int8)
-        return self._networks[int8]
+        return self.checkpoint.network(int8=int8, generic=self._generic)
 
-    def _new_network(self, int8: bool) -> Network:
-        model = self.checkpoint.model
-        if self._tuned:
-            return TunedNetwork(model, max(self.codec.source_limit, self.codec.target_limit) + 2, int8)
-        return GenericNetwork(model if self._generic else packed(model, int8), self.recipe.fingerprint.key_layer)
+    def piece(self, text: str) -> Piece:
+        """Mask and tokenize a text, which need not fit."""
+        masked = self.masker.mask(text) if self.masker else None
+        return Piece(text, self.codec.sources([masked.text if masked else text])[0], masked)
 
-    @property
-    def batch_tokens(self) -> int:
-        """Source tokens in a batch. A CPU gains nothing from more; the generic step copies its cache."""
-        if self.device.type == "cpu":
-            return 2048 if self._tuned else 1024
-        return 12_000 if self._tuned else 4096
+    def fits(self, piece: Piece) -> bool:
+        return len(piece.source.tokens) <= self.checkpoint.source_limit
+
+    def require_fit(self, piece: Piece) -> Piece:
+        if not self.fits(piece):
+            raise InputError(
+                f"The text that starts {piece.text[:40]!r} has {len(piece.source.tokens)} tokens, and the model takes "
+                f"{self.checkpoint.source_limit}. Split it, or use a store built without --raw, which splits by itself."
+            )
+        return piece
 
     def vectors(self, reading: Reading, texts: Sequence[str]) -> np.ndarray:
         """(B, any) sentence vectors of the sources that `reading` has read."""
@@ -111,7 +107,7 @@ class Model:
 
 
 @functools.lru_cache(maxsize=1)
-def sentence_encoder(name: str, device: torch.device) -> Any:
+def sentence_encoder(name: str, device: torch.device) -> "SentenceTransformer":
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:

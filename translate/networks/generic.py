@@ -1,4 +1,4 @@
-"""The generic step: a Hugging Face model's own forward, with a hook on its key layer."""
+"""The generic step: a Hugging Face module's own forward, with a hook on its key layer."""
 
 import contextlib
 import copy
@@ -10,10 +10,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from transformers import DynamicCache, EncoderDecoderCache
+from transformers import Cache, DynamicCache, EncoderDecoderCache, PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
-from .interface import Tokens
+from translate.models.families import family_of
+
+from .interface import Reading, Tokens
 from .operators import CpuOperators, Operator
 
 _MOST_PACKED = 2 * 10**9  # Parameters. Packing copies them, which a larger model may have no room for.
@@ -26,13 +28,13 @@ class _Enough(Exception):
 class KeyHook:
     """While open, keeps the key layer's latest input as (batch, time, D). It ignores other threads' calls."""
 
-    def __init__(self, model: Any, layer: str, stop: bool = False) -> None:
+    def __init__(self, module: PreTrainedModel, layer: str, stop: bool = False) -> None:
         self.keys = torch.empty(0)
-        self._time_first, self._stop = model.config.model_type == "fsmt", stop
+        self._time_first, self._stop = family_of(module.config).time_first, stop
         self._thread = threading.get_ident()
-        self._handle = model.get_submodule(layer).register_forward_pre_hook(self._see)
+        self._handle = module.get_submodule(layer).register_forward_pre_hook(self._see)
 
-    def _see(self, module: Any, args: tuple[torch.Tensor, ...]) -> None:
+    def _see(self, layer: torch.nn.Module, args: tuple[torch.Tensor, ...]) -> None:
         if threading.get_ident() == self._thread:
             self.keys = args[0].transpose(0, 1) if self._time_first else args[0]
             if self._stop:
@@ -42,16 +44,16 @@ class KeyHook:
         self._handle.remove()
 
 
-def packed(model: Any, int8: bool = False) -> Any:
-    """On a CPU, a twin of the model whose linear layers use our matrix product. Elsewhere the model itself."""
-    if model.device.type != "cpu" or model.num_parameters() > _MOST_PACKED:
-        return model
-    twin = copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})
-    for module in twin.modules():
-        if isinstance(module, torch.nn.Linear | Conv1D):
-            weight = module.weight.T if isinstance(module, Conv1D) else module.weight
-            linear = CpuOperators(0, int8).linear(weight, module.bias)
-            module.forward = functools.partial(_by_rows, linear)  # type: ignore[method-assign]
+def packed(module: PreTrainedModel, int8: bool = False) -> PreTrainedModel:
+    """On a CPU, a twin of the module whose linear layers use our matrix product. Elsewhere the module itself."""
+    if module.device.type != "cpu" or module.num_parameters() > _MOST_PACKED:
+        return module
+    twin = copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
+    for layer in twin.modules():
+        if isinstance(layer, torch.nn.Linear | Conv1D):
+            weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
+            linear = CpuOperators(head_size=0, int8=int8).linear(weight, layer.bias)
+            layer.forward = functools.partial(_by_rows, linear)  # type: ignore[method-assign]
     return twin
 
 
@@ -60,36 +62,39 @@ def _by_rows(linear: Operator, x: torch.Tensor) -> torch.Tensor:
 
 
 class GenericNetwork:
-    def __init__(self, model: Any, key_layer: str) -> None:
-        self.model, self._key_layer = model, key_layer
-        self.cache_name = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+    def __init__(self, module: PreTrainedModel, key_layer: str) -> None:
+        self.module, self._key_layer = module, key_layer
+        self.cache_name = "cache" if "cache" in inspect.signature(module.forward).parameters else "past_key_values"
 
     def read(self, sources: Sequence[Tokens]) -> "Seq2SeqReading | PromptReading":
-        return (Seq2SeqReading if self.model.config.is_encoder_decoder else PromptReading)(self, sources)
+        return (Seq2SeqReading if self.module.config.is_encoder_decoder else PromptReading)(self, sources)
 
-    def forward(self, logits: bool, cache: Any = None, **inputs: Any) -> tuple[torch.Tensor, Any]:
+    def stepper(self) -> "GenericStepper":
+        return GenericStepper()
+
+    def forward(self, logits: bool, cache: Cache | None = None, **inputs: Any) -> tuple[torch.Tensor, Any]:
         """Return keys (batch, time, D) and, if asked, logits (batch, time, V)."""
-        hook = KeyHook(self.model, self._key_layer, stop=not logits)
+        hook = KeyHook(self.module, self._key_layer, stop=not logits)
         with contextlib.closing(hook), contextlib.suppress(_Enough):
-            output = self.model(**inputs, **{self.cache_name: cache}, use_cache=cache is not None)
+            output = self.module(**inputs, **{self.cache_name: cache}, use_cache=cache is not None)
         return hook.keys, output.logits if logits else None
 
     def pad(self, sequences: Sequence[Tokens], side: str = "right") -> tuple[torch.Tensor, torch.Tensor]:
         """Return tokens and their mask, both (B, longest)."""
         rows = [torch.tensor(sequence, dtype=torch.int64) for sequence in sequences]
-        tokens = torch.nn.utils.rnn.pad_sequence(rows, True, -1, side).to(self.model.device)
-        padding = getattr(self.model.config, "pad_token_id", None) or 0
+        tokens = torch.nn.utils.rnn.pad_sequence(rows, True, -1, side).to(self.module.device)
+        padding = getattr(self.module.config, "pad_token_id", None) or 0
         return tokens.masked_fill(tokens < 0, padding), tokens >= 0
 
     def tensor(self, array: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(array).to(self.model.device)
+        return torch.from_numpy(array).to(self.module.device)
 
 
 class Seq2SeqReading:
     def __init__(self, network: GenericNetwork, sources: Sequence[Tokens]) -> None:
         self._network = network
         self._tokens, self._mask = network.pad(sources)
-        self._states = network.model.get_encoder()(input_ids=self._tokens, attention_mask=self._mask.long())[0]
+        self._states = network.module.get_encoder()(input_ids=self._tokens, attention_mask=self._mask.long())[0]
         self.vectors = _mean(self._states, self._mask)
         self._cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
         self._sentences = np.arange(len(sources))
@@ -106,26 +111,28 @@ class Seq2SeqReading:
         keys, scores = self._network.forward(logits, decoder_input_ids=tokens, **self._inputs)
         return keys[mask], scores[mask].float() if logits else None
 
-    def step(self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        order = self._network.tensor(parents)
+    def keep(self, rows: np.ndarray) -> None:
+        order, sentences = self._network.tensor(rows), self._sentences[rows]
         self._cache.self_attention_cache.reorder_cache(order)
         if not np.array_equal(sentences, self._sentences):  # Beams of one sentence hold equal copies.
             self._cache.cross_attention_cache.reorder_cache(order)
             self._sentences, self._inputs = sentences, self._source(sentences)
+
+    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         last = self._network.tensor(tokens)[:, None]
         keys, logits = self._network.forward(True, self._cache, decoder_input_ids=last, **self._inputs)
         return keys[:, -1], logits[:, -1].float()
 
 
 class PromptReading:
-    """A decoder-only model. Its source is the prompt less the last token, which is the first decoder input."""
+    """A decoder-only checkpoint. Its source is the prompt less the last token, which is the first decoder input."""
 
     def __init__(self, network: GenericNetwork, sources: Sequence[Tokens]) -> None:
-        self._network, self._cache = network, DynamicCache(config=network.model.config)
+        self._network, self._cache = network, DynamicCache(config=network.module.config)
         tokens, mask = network.pad(sources, "left")
         self._mask = mask[:, :0]
         inputs = self._extend(tokens, mask) | {network.cache_name: self._cache}
-        self.vectors = _mean(network.model.base_model(**inputs, use_cache=True)[0], mask)
+        self.vectors = _mean(network.module.base_model(**inputs, use_cache=True)[0], mask)
 
     def _extend(self, tokens: torch.Tensor, mask: torch.Tensor) -> dict[str, Any]:
         self._mask = torch.cat([self._mask, mask], dim=1)
@@ -137,13 +144,40 @@ class PromptReading:
         keys, scores = self._network.forward(logits, self._cache, **self._extend(tokens, mask))
         return keys[mask], scores[mask].float() if logits else None
 
-    def step(self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        order, last = self._network.tensor(parents), self._network.tensor(tokens)[:, None]
+    def keep(self, rows: np.ndarray) -> None:
+        order = self._network.tensor(rows)
         self._cache.reorder_cache(order)
         self._mask = self._mask[order]
+
+    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        last = self._network.tensor(tokens)[:, None]
         inputs = self._extend(last, torch.ones_like(last, dtype=torch.bool))
         keys, logits = self._network.forward(True, self._cache, **inputs)
         return keys[:, -1], logits[:, -1].float()
+
+
+class GenericStepper:
+    """A Hugging Face cache has one length, so each admitted reading keeps its own and gets its own forward pass."""
+
+    def __init__(self) -> None:
+        self._readings: list[tuple[Seq2SeqReading | PromptReading, slice]] = []  # Each with its rows.
+
+    def admit(self, reading: Reading) -> None:
+        assert isinstance(reading, Seq2SeqReading | PromptReading)
+        start = self._readings[-1][1].stop if self._readings else 0
+        self._readings.append((reading, slice(start, start + len(reading.vectors))))
+
+    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        queries, logits = zip(*(reading.step(tokens[own]) for reading, own in self._readings), strict=True)
+        return (queries[0], logits[0]) if len(queries) == 1 else (torch.cat(queries), torch.cat(logits))
+
+    def keep(self, rows: np.ndarray) -> None:
+        kept = []
+        for reading, own in self._readings:
+            if len(at := np.flatnonzero((rows >= own.start) & (rows < own.stop))):
+                reading.keep(rows[at] - own.start)
+                kept.append((reading, slice(at[0], at[-1] + 1)))
+        self._readings = kept
 
 
 def _mean(states: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

@@ -1,4 +1,4 @@
-"""What beam search and building ask of a network."""
+"""What decoding and building ask of a network."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -10,19 +10,28 @@ Tokens = list[int]
 
 
 class Reading(Protocol):
-    """A batch of sources that the model has read. Either `force` it once, or `step` through it."""
+    """A batch of sources that the network has read. Either `force` it once, or admit it to a `Stepper`."""
 
     vectors: torch.Tensor  # (B, D) float32: the mean of the last encoder layer (AvgEnc).
 
     def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Teacher-force each sentence's decoder inputs; return packed keys (R, D) and, if asked, logits (R, V)."""
 
-    def step(self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        """Extend row `parents[r]` of the last step by `tokens[r]`; return queries (R, D) and logits (R, V).
 
-        The first step has one row for each sentence. `sentences` ascends. The next step may overwrite the logits.
-        """
+class Stepper(Protocol):
+    """R rows that grow by a token a step. Each continues one source, and has a length of its own."""
+
+    def admit(self, reading: Reading) -> None:
+        """Add an empty row for each source, after the present rows."""
+
+    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        """Extend each row by its token; return queries (R, D), and logits (R, V) that the next step may overwrite."""
+
+    def keep(self, rows: np.ndarray) -> None:
+        """Go on with copies of these rows, in the order of their sources, and free what only the others needed."""
 
 
 class Network(Protocol):
     def read(self, sources: Sequence[Tokens]) -> Reading: ...
+
+    def stepper(self) -> Stepper: ...

@@ -8,10 +8,10 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kvstore import parallel, simd
+from kvstore.kernels import parallel, simd
 
-from . import kernels
-from .matmul import PANEL, PackedLinear
+from .cpu import kernels
+from .cpu.matmul import PANEL, PackedLinear
 
 Operator = Callable[..., torch.Tensor]
 _NOTHING = np.zeros((0, 0), np.float32)
@@ -20,7 +20,7 @@ _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBac
 
 
 class Sight(NamedTuple):
-    """What each row attends to: the memory rows `table[groups[r], :counts[r]]`."""
+    """What each row attends to: the entries `table[groups[r], :counts[r]]`."""
 
     table: np.ndarray  # (G, T)
     groups: np.ndarray  # (R,) ascending
@@ -55,7 +55,7 @@ class TorchOperators:
         return lambda x: functional.layer_norm(x, weight.shape, weight, bias, eps)
 
     def attention(self, sight: Sight, heads: int, bias: torch.Tensor | None) -> Operator:
-        """Return `f(queries (R, I), memory (rows, 2 I))`, for all layers. `bias` is (offsets, heads), centred."""
+        """Return `f(queries (R, I), entries (rows, 2 I))`, for all layers. `bias` is (offsets, heads), centred."""
         slots = np.arange(len(sight.groups)) - np.searchsorted(sight.groups, sight.groups)
         rows = np.zeros((len(sight.table), slots.max() + 1), np.int64)  # (G, Q); padding repeats row 0.
         rows[sight.groups, slots] = np.arange(len(slots))
@@ -67,9 +67,9 @@ class TorchOperators:
             offsets = len(bias) // 2 + keys - self.tensor(sight.positions[rows])[..., None]
             mask = bias[offsets].permute(0, 3, 1, 2).masked_fill(~mask, -torch.inf).contiguous()
 
-        def apply(queries: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
+        def apply(queries: torch.Tensor, entries: torch.Tensor) -> torch.Tensor:
             q = queries[padded].unflatten(2, (heads, -1)).transpose(1, 2)  # (G, H, Q, I/H)
-            k, v = memory[index].unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)  # (G, H, T, I/H)
+            k, v = entries[index].unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)  # (G, H, T, I/H)
             with sdpa_kernel(_ATTENTION):
                 mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0)
             return mixed.transpose(1, 2).reshape(-1, queries.shape[1])[back]
@@ -101,10 +101,10 @@ class CpuOperators(TorchOperators):
             return super().attention(sight, heads, bias)
         fixed: tuple[Any, ...] = *sight, _NOTHING if bias is None else bias.numpy()
 
-        def apply(queries: torch.Tensor, memory: torch.Tensor) -> torch.Tensor:
+        def apply(queries: torch.Tensor, entries: torch.Tensor) -> torch.Tensor:
             rows = queries.numpy()
             out = np.empty_like(rows)
-            parallel.run(kernels.attend, kernels.attend_parallel, len(out), heads, rows, memory.numpy(), *fixed, out)
+            parallel.run(kernels.attend, kernels.attend_parallel, len(out), heads, rows, entries.numpy(), *fixed, out)
             return torch.from_numpy(out)
 
         return apply

@@ -1,107 +1,62 @@
 """The tuned step: one encoder-decoder Transformer over packed rows, with no padding.
 
-The self-attention cache is only ever appended to. A beam is a list of cache rows, so reordering beams copies
-indices, and all beams of a sentence read one cross-attention memory.
+A beam is a list of cache rows, so reordering beams copies indices, and all beams of a sentence read one copy of its
+source's keys and values.
 """
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from transformers import PreTrainedModel
 
 from . import weights
-from .interface import Tokens
+from .cache import Cache
+from .interface import Reading, Tokens
 from .operators import CpuOperators, Sight, TorchOperators
 from .weights import Layer, Stack
 
-# Given a layer's number and its normalised input, returns the keys and values to attend to.
-Recall = Callable[[int, torch.Tensor], torch.Tensor]
+_ROWS_PER_SOURCE_TOKEN = 4  # Of the self-attention cache. Seldom outgrown at beam 5, since beams share their past.
+
+
+class _Context(NamedTuple):
+    """What one kind of attention reads."""
+
+    sight: Sight
+    # Given a layer's number and its normalised input, returns the keys and values that `sight` indexes.
+    entries: Callable[[int, torch.Tensor], torch.Tensor]
 
 
 class TunedNetwork:
-    def __init__(self, model: Any, longest: int, int8: bool = False, ops: TorchOperators | None = None) -> None:
-        if ops is None and model.device.type == "cpu":
-            ops = CpuOperators(weights.head_size(model.config), int8)
-        self.ops = ops or TorchOperators(model.device, model.dtype)
-        self.encoder, self.decoder, self.head = weights.read(model, self.ops, longest)
+    def __init__(
+        self, module: PreTrainedModel, longest: int, *, int8: bool = False, ops: TorchOperators | None = None
+    ) -> None:
+        if ops is None and module.device.type == "cpu":
+            ops = CpuOperators(weights.head_size(module.config), int8)
+        self.ops = ops or TorchOperators(module.device, module.dtype)
+        self.encoder, self.decoder, self.head = weights.read(module, self.ops, longest)
 
     def read(self, sources: Sequence[Tokens]) -> "TunedReading":
         return TunedReading(self, sources)
 
+    def stepper(self) -> "TunedStepper":
+        return TunedStepper(self)
 
-class TunedReading:
-    def __init__(self, network: TunedNetwork, sources: Sequence[Tokens]) -> None:
-        self._ops, self._decoder, self._head = network.ops, network.decoder, network.head
-        tokens, self._source = _pack(sources)
-        self._lengths = np.array([len(source) for source in sources])
-        self.states = self._run(network.encoder, tokens, self._source)[1]  # (source tokens, D)
-        self.vectors = torch.stack([part.mean(0) for part in self.states.float().split(self._lengths.tolist())])
-        self._memory = [layer.cross.memory(self.states) for layer in self._decoder.layers if layer.cross]
-        self._past = np.zeros((len(sources), 0), np.int64)  # (R, steps) cache rows of each beam
-        self._cache: list[torch.Tensor] = []  # Per layer, (capacity, 2 I)
-        self._used = 0
-        self._logits = self._ops.empty(0, 0)
-
-    def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
-        tokens, sight = _pack(inputs)
-        causal = sight._replace(counts=sight.positions + 1)
-        keys, states = self._run(self._decoder, tokens, causal, sight.groups, keys_only=not logits)
-        return keys, self._head(states).float() if logits else None
-
-    def step(self, tokens: np.ndarray, parents: np.ndarray, sentences: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        rows, steps = np.arange(len(tokens)), self._past.shape[1]
-        fresh = self._reserve(len(rows))
-        self._past = np.concatenate([self._past[parents], (fresh.start + rows)[:, None]], axis=1)
-        sight = Sight(self._past, rows, np.full(len(rows), steps + 1), np.full(len(rows), steps))
-
-        def recall(number: int, x: torch.Tensor) -> torch.Tensor:
-            self._decoder.layers[number].own.memory(x, out=self._cache[number][fresh])
-            return self._cache[number]
-
-        queries, states = self._run(self._decoder, tokens, sight, sentences, recall)
-        if len(rows) > len(self._logits):  # Reused: mapping so much memory afresh each step is slow.
-            self._logits = self._head(states)
-            return queries, self._logits.float()
-        return queries, self._head(states, out=self._logits[: len(rows)]).float()
-
-    def _reserve(self, rows: int) -> slice:
-        """Make room for `rows` more cache rows."""
-        used, self._used = self._used, self._used + rows
-        if not self._cache or self._used > len(self._cache[0]):
-            capacity = max(2 * self._used, 8 * int(self._lengths.sum()))  # Seldom outgrown at beam 5.
-            grown = [self._ops.empty(capacity, 2 * self._decoder.inner) for _ in self._decoder.layers]
-            for new, old in zip(grown, self._cache, strict=False):
-                new[:used] = old[:used]
-            self._cache = grown
-        return slice(used, self._used)
-
-    def _run(
-        self,
-        stack: Stack,
-        tokens: np.ndarray,
-        sight: Sight,
-        sentences: np.ndarray | None = None,
-        recall: Recall | None = None,
-        keys_only: bool = False,
+    def run(
+        self, stack: Stack, tokens: np.ndarray, own: _Context, source: _Context | None = None, keys_only: bool = False
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Return the input of the last feed-forward block, and the stack's output."""
-        x = self._embed(stack, tokens, sight.positions)
-        own = self._ops.attention(sight, stack.heads, stack.bias)
-        if sentences is not None:
-            source = Sight(self._source.table, sentences, self._lengths[sentences], sight.positions)
-            cross = self._ops.attention(source, stack.heads, None)
-        pre = stack.pre_norm
+        x, pre = self._embed(stack, tokens, own.sight.positions), stack.pre_norm
+        attentions = [(self.ops.attention(own.sight, stack.heads, stack.bias), own.entries)]
+        if source:
+            attentions.append((self.ops.attention(source.sight, stack.heads, None), source.entries))
         for number, layer in enumerate(stack.layers):
-            h = layer.own.norm(x) if pre else x
-            memory = recall(number, h) if recall else layer.own.memory(h)
-            x = layer.own.output(own(layer.own.query(h), memory), residual=x)
-            x = x if pre else layer.own.norm(x)
-            if layer.cross:
-                h = layer.cross.norm(x) if pre else x
-                x = layer.cross.output(cross(layer.cross.query(h), self._memory[number]), residual=x)
-                x = x if pre else layer.cross.norm(x)
+            for block, (attend, entries) in zip(layer.attentions, attentions, strict=True):
+                h = block.norm(x) if pre else x
+                x = block.output(attend(block.query(h), entries(number, h)), residual=x)
+                x = x if pre else block.norm(x)
             keys = layer.norm(x) if pre else x
             if keys_only and layer is stack.layers[-1]:
                 return keys, x
@@ -110,10 +65,75 @@ class TunedReading:
         return keys, stack.last_norm(x) if stack.last_norm else x
 
     def _embed(self, stack: Stack, tokens: np.ndarray, positions: np.ndarray) -> torch.Tensor:
-        x = stack.embedding.index_select(0, self._ops.tensor(tokens))
+        x = stack.embedding.index_select(0, self.ops.tensor(tokens))
         if stack.positions is not None:
-            x = stack.positions.index_select(0, self._ops.tensor(positions)).add_(x, alpha=stack.scale)
+            x = stack.positions.index_select(0, self.ops.tensor(positions)).add_(x, alpha=stack.scale)
         return stack.first_norm(x) if stack.first_norm else x
+
+
+class TunedReading:
+    def __init__(self, network: TunedNetwork, sources: Sequence[Tokens]) -> None:
+        self._network, self.lengths = network, np.array([len(source) for source in sources])
+        tokens, self.sight = _pack(sources)
+        self.states = network.run(network.encoder, tokens, _uncached(network.encoder, self.sight))[1]  # (tokens, D)
+        self.vectors = torch.stack([part.mean(0) for part in self.states.float().split(self.lengths.tolist())])
+
+    def entries(self, number: int) -> torch.Tensor:
+        """The sources' keys and values for a layer of the decoder."""
+        return self._network.decoder.layers[number].attentions[1].entries(self.states)
+
+    def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
+        network, (tokens, sight) = self._network, _pack(inputs)
+        own = _uncached(network.decoder, sight._replace(counts=sight.positions + 1))
+        whole = sight._replace(table=self.sight.table, counts=self.lengths[sight.groups])
+        source = _Context(whole, lambda number, _: self.entries(number))
+        keys, states = network.run(network.decoder, tokens, own, source, keys_only=not logits)
+        return keys, network.head(states).float() if logits else None
+
+
+class TunedStepper:
+    def __init__(self, network: TunedNetwork) -> None:
+        self._network, decoder = network, network.decoder
+        self.past, self.sources = (Cache(network.ops, len(decoder.layers), 2 * decoder.inner) for _ in range(2))
+        self._source_of = np.zeros(0, np.int64)  # (R,) ascending
+        self._logits = network.ops.empty(0, 0)
+
+    def admit(self, reading: Reading) -> None:
+        assert isinstance(reading, TunedReading)
+        first, count = len(self.sources.lengths), len(reading.lengths)
+        self._source_of = np.append(self._source_of, first + np.arange(count))
+        self.sources.open(count)
+        rows = self.sources.extend(first + reading.sight.groups, reading.sight.positions)
+        for number, layer in enumerate(self.sources.layers):
+            layer.index_copy_(0, rows, reading.entries(number))
+        self.past.open(count)
+        self.past.reserve(_ROWS_PER_SOURCE_TOKEN * len(rows))
+
+    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+        network, past, sources = self._network, self.past, self.sources
+        rows, positions = np.arange(len(tokens)), past.lengths
+        fresh = past.extend(rows, positions)
+
+        def remember(number: int, x: torch.Tensor) -> torch.Tensor:
+            return past.layers[number].index_copy_(0, fresh, network.decoder.layers[number].attentions[0].entries(x))
+
+        own = _Context(Sight(past.table, rows, past.lengths, positions), remember)
+        whole = Sight(sources.table, self._source_of, sources.lengths[self._source_of], positions)
+        queries, states = network.run(network.decoder, tokens, own, _Context(whole, lambda n, _: sources.layers[n]))
+        if len(rows) > len(self._logits):  # Reused: mapping so much memory afresh each step is slow.
+            self._logits = network.head(states)
+            return queries, self._logits.float()
+        return queries, network.head(states, out=self._logits[: len(rows)]).float()
+
+    def keep(self, rows: np.ndarray) -> None:
+        self.past.keep(rows)
+        live, self._source_of = np.unique(self._source_of[rows], return_inverse=True)
+        if len(live) < len(self.sources.lengths):
+            self.sources.keep(live)
+
+
+def _uncached(stack: Stack, sight: Sight) -> _Context:
+    return _Context(sight, lambda number, x: stack.layers[number].attentions[0].entries(x))
 
 
 def _hidden(layer: Layer, x: torch.Tensor) -> torch.Tensor:

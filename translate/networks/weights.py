@@ -4,33 +4,24 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from transformers import PreTrainedConfig, PreTrainedModel
+
+from translate.models.families import family_of
 
 from .operators import Operator, TorchOperators
-
-T5_STYLE = {"t5", "mt5"}
-# Whether a family normalises before each block, and the row of its first position.
-_BART_STYLE = {
-    "marian": (False, 0),
-    "fsmt": (False, None),
-    "bart": (False, 2),
-    "mbart": (True, 2),
-    "m2m_100": (True, None),
-}
-TUNED = T5_STYLE | set(_BART_STYLE)
 
 
 @dataclass(frozen=True)
 class Attention:
     norm: Operator
     query: Operator  # Includes the scaling of the scores.
-    memory: Operator  # Keys and values, side by side.
+    entries: Operator  # Keys and values, side by side.
     output: Operator
 
 
 @dataclass(frozen=True)
 class Layer:
-    own: Attention
-    cross: Attention | None
+    attentions: list[Attention]  # To its own rows, and in a decoder then to the source.
     norm: Operator
     up: Operator
     activation: Operator | None  # None is ReLU, which `up` applies itself.
@@ -52,26 +43,26 @@ class Stack:
     bias: torch.Tensor | None = None  # (2 T - 1, heads), by the key's offset from the query
 
 
-def head_size(config: Any) -> int:
-    if config.model_type in T5_STYLE:
+def head_size(config: PreTrainedConfig) -> int:
+    if family_of(config).layout == "t5":
         return config.d_kv
     return min(config.d_model // heads for heads in (config.encoder_attention_heads, config.decoder_attention_heads))
 
 
-def read(model: Any, ops: TorchOperators, longest: int) -> tuple[Stack, Stack, Operator]:
+def read(module: PreTrainedModel, ops: TorchOperators, longest: int) -> tuple[Stack, Stack, Operator]:
     """Return the encoder, decoder and output projection, for sequences of up to `longest` tokens."""
-    config = model.config
-    if config.model_type in T5_STYLE:
-        scale = config.d_model**-0.5 if config.model_type == "t5" and config.scale_decoder_outputs else 1.0
-        stacks = [_t5_stack(stack, ops, longest) for stack in (model.encoder, model.decoder)]
-        return stacks[0], stacks[1], _linear(ops, model.lm_head, scale=scale)
-    encoder, decoder = model.model.encoder, model.model.decoder
-    head = decoder.output_projection if config.model_type == "fsmt" else model.lm_head
-    bias = model.final_logits_bias[0].to(ops.dtype) if hasattr(model, "final_logits_bias") else None
-    return (_bart_stack(encoder, config, ops), _bart_stack(decoder, config, ops), ops.linear(head.weight.data, bias))
+    config, family = module.config, family_of(module.config)
+    head = module.get_submodule(family.projection)
+    if family.layout == "t5":
+        scale = config.d_model**-0.5 if family.scales_output and config.scale_decoder_outputs else 1.0
+        encoder, decoder = (_t5_stack(stack, ops, longest) for stack in (module.encoder, module.decoder))
+        return encoder, decoder, _linear(ops, head, scale=scale)
+    encoder, decoder = (_bart_stack(stack, config, ops) for stack in (module.model.encoder, module.model.decoder))
+    bias = module.final_logits_bias[0].to(ops.dtype) if hasattr(module, "final_logits_bias") else None
+    return encoder, decoder, ops.linear(head.weight.data, bias)
 
 
-def _linear(ops: TorchOperators, *modules: Any, scale: float = 1.0) -> Operator:
+def _linear(ops: TorchOperators, *modules: torch.nn.Linear, scale: float = 1.0) -> Operator:
     def joined(parts: list[torch.Tensor]) -> torch.Tensor:
         whole = (torch.cat(parts) if len(parts) > 1 else parts[0]).to(ops.dtype)
         return whole if scale == 1 else whole * scale
@@ -86,7 +77,7 @@ def _norm(ops: TorchOperators, module: Any) -> Operator:
     return ops.norm(module.weight.data, None, module.variance_epsilon)
 
 
-def _activation(module: Any) -> Operator | None:
+def _activation(module: torch.nn.Module) -> Operator | None:
     return None if isinstance(module, torch.nn.ReLU) else module
 
 
@@ -96,10 +87,10 @@ def _t5_stack(stack: Any, ops: TorchOperators, longest: int) -> Stack:
 
     def layer(own: Any, *rest: Any) -> Layer:
         dense = rest[-1].DenseReluDense
+        cross = [attention(part.layer_norm, part.EncDecAttention) for part in rest[:-1]]
         gated = hasattr(dense, "wi_0")
         return Layer(
-            own=attention(own.layer_norm, own.SelfAttention),
-            cross=attention(rest[0].layer_norm, rest[0].EncDecAttention) if len(rest) > 1 else None,
+            attentions=[attention(own.layer_norm, own.SelfAttention), *cross],
             norm=_norm(ops, rest[-1].layer_norm),
             up=_linear(ops, dense.wi_0 if gated else dense.wi),
             activation=_activation(dense.act),
@@ -113,20 +104,26 @@ def _t5_stack(stack: Any, ops: TorchOperators, longest: int) -> Stack:
     layers = [layer(*block.layer) for block in stack.block]
     last_norm = _norm(ops, stack.final_layer_norm)
     return Stack(
-        stack.embed_tokens.weight.data, 1.0, layers, first.n_heads, first.inner_dim, True, last_norm, bias=bias
+        embedding=stack.embed_tokens.weight.data,
+        scale=1.0,
+        layers=layers,
+        heads=first.n_heads,
+        inner=first.inner_dim,
+        pre_norm=True,
+        last_norm=last_norm,
+        bias=bias,
     )
 
 
-def _bart_stack(stack: Any, config: Any, ops: TorchOperators) -> Stack:
+def _bart_stack(stack: Any, config: PreTrainedConfig, ops: TorchOperators) -> Stack:
     def attention(norm: Any, part: Any) -> Attention:
         query = _linear(ops, part.q_proj, scale=part.scaling)
         return Attention(_norm(ops, norm), query, _linear(ops, part.k_proj, part.v_proj), _linear(ops, part.out_proj))
 
     def layer(part: Any) -> Layer:
-        crosses = hasattr(part, "encoder_attn")
+        names = [name for name in ("self_attn", "encoder_attn") if hasattr(part, name)]
         return Layer(
-            own=attention(part.self_attn_layer_norm, part.self_attn),
-            cross=attention(part.encoder_attn_layer_norm, part.encoder_attn) if crosses else None,
+            attentions=[attention(getattr(part, f"{name}_layer_norm"), getattr(part, name)) for name in names],
             norm=_norm(ops, part.final_layer_norm),
             up=_linear(ops, part.fc1),
             activation=_activation(part.activation_fn),
@@ -134,9 +131,9 @@ def _bart_stack(stack: Any, config: Any, ops: TorchOperators) -> Stack:
             down=_linear(ops, part.fc2),
         )
 
-    pre_norm, start = _BART_STYLE[config.model_type]
-    table = stack.embed_positions
-    positions = table.weights if config.model_type == "m2m_100" else table.weight
+    family = family_of(config)
+    pre_norm, start = family.pre_norm, family.first_position
+    positions = getattr(stack.embed_positions, family.positions)
     return Stack(
         embedding=stack.embed_tokens.weight.data,
         scale=config.d_model**0.5 if config.scale_embedding else 1.0,

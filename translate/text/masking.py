@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 
-from translate.text.patterns import PROTECTED, QUOTED_CODE, tags
-from translate.text.slots import MASK, MASK_LETTER, Slot, fill_slots, is_spaced_script
+from .patterns import PROTECTED, QUOTED_CODE, tags
+from .slots import MASK, MASK_LETTER, Slot, fill_slots, is_spaced_script
 
 _Span = tuple[int, int]
 

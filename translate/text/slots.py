@@ -6,7 +6,7 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
-from translate.text.patterns import PLACEHOLDER, placeholders, sequential, tags, unbalanced
+from .patterns import PLACEHOLDER, placeholders, sequential, tags, unbalanced
 
 # A capital and a number reads as a name to models of any family, and they copy names.
 MASK_LETTER = "Z"

@@ -8,7 +8,7 @@ from itertools import pairwise
 
 import sentencex
 
-from translate.text.patterns import PROTECTED, unbalanced
+from .patterns import PROTECTED, unbalanced
 
 SEGMENT_CHARS = 300  # Shorter text is cut only where a sentence surely ends.
 PIECE_CHARS = 4000  # Longer text is cut without asking whether it fits, which keeps the time linear.
@@ -24,12 +24,12 @@ _UNSPACED_LANGUAGES = {"ja", "zh", "yue"}
 @dataclass(frozen=True)
 class Split:
     pieces: list[str]
-    _gaps: list[str]  # The white space before each piece, and after the last.
+    gaps: list[str]  # The white space before each piece, and after the last.
 
     def join(self, translations: Sequence[str], target_lang: str) -> str:
         """Put one translation in the place of each piece."""
         space = "" if _primary(target_lang) in _UNSPACED_LANGUAGES else " "
-        gaps = list(self._gaps)
+        gaps = list(self.gaps)
         for i in range(1, len(self.pieces)):
             mid_word = not gaps[i] and self.pieces[i - 1][-1].isascii()
             if gaps[i] in ("", " ") and not mid_word:

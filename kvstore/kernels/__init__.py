@@ -1,0 +1,1 @@
+"""Vector types and safe threading for Numba kernels. Public, so that programs built on the store can share them."""

@@ -1,0 +1,1 @@
+"""The fault harness, which the tests and the benchmarks share."""

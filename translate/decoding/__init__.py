@@ -1,0 +1,1 @@
+"""The stepwise decoder, and what feeds it batches."""

@@ -1,0 +1,84 @@
+"""Length-sorted batches, sized by tokens, that run side by side and split when memory runs out."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+from translate.errors import Error
+
+T = TypeVar("T")
+OUT_OF_MEMORY = torch.OutOfMemoryError, MemoryError
+_MOST_LANES = 4  # More would mostly wait for the interpreter.
+
+
+def by_length(lengths: Sequence[int], tokens: int) -> list[list[int]]:
+    """Group indices, longest first, so that no batch holds more than `tokens` once padded."""
+    batches: list[list[int]] = []
+    for i in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+        if not batches or (len(batches[-1]) + 1) * lengths[batches[-1][0]] > tokens:
+            batches.append([])
+        batches[-1].append(i)
+    return batches
+
+
+def within_memory(work: Callable[[list[int]], list[T]], batch: list[int]) -> list[T]:
+    """Return `work(batch)`, one result an index, halving the batch for as long as memory runs out."""
+    try:
+        return work(batch)
+    except OUT_OF_MEMORY:
+        if len(batch) == 1:
+            raise Error("Out of memory on a single sentence. Use a smaller beam or n, or another device.") from None
+    # Retry outside the handler, whose traceback keeps the failed attempt's tensors alive.
+    half = len(batch) // 2
+    return within_memory(work, batch[:half]) + within_memory(work, batch[half:])
+
+
+def each(
+    work: Callable[[list[int]], list[T]], lengths: Sequence[int], tokens: int, device: torch.device
+) -> Iterator[tuple[int, T]]:
+    """Yield every index and its result. A few CPU cores take a batch each, which keeps them busier than sharing one."""
+    lanes, plan = torch.get_num_threads(), by_length(lengths, tokens)
+    if device.type != "cpu" or not 1 < lanes <= min(_MOST_LANES, len(plan)):
+        for batch in plan:
+            yield from zip(batch, within_memory(work, batch), strict=True)
+        return
+    if len(plan) < 4 * lanes:  # Smaller batches end more evenly.
+        plan = by_length(lengths, tokens // 2)
+    pool = _single_threaded(lanes)
+    try:
+        for batch, results in zip(plan, pool.map(within_memory, itertools.repeat(work), plan), strict=True):
+            yield from zip(batch, results, strict=True)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def in_batches(
+    work: Callable[[list[int]], list[T]], lengths: Sequence[int], tokens: int, device: torch.device
+) -> list[T]:
+    """The results of `each`, in index order."""
+    results = dict(each(work, lengths, tokens, device))
+    return [results[i] for i in range(len(lengths))]
+
+
+def _single_threaded(lanes: int) -> ThreadPoolExecutor:
+    """A pool whose threads each keep torch, and so our kernels, to one core."""
+    pool, barrier = ThreadPoolExecutor(lanes), threading.Barrier(lanes)
+
+    def settle(_: int) -> None:
+        torch.get_num_threads()  # A thread's first call resets its count.
+        torch.set_num_threads(1)
+        barrier.wait()
+
+    list(pool.map(settle, range(lanes)))
+    torch.set_num_threads(lanes)  # It is also the default of threads that start later.
+    return pool
+
+
+def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while chunk := list(itertools.islice(iterator, size)):
+        yield chunk

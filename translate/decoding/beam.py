@@ -1,0 +1,127 @@
+"""The beams of sentences that were admitted together: score, mix, select, retire."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from translate.models.codec import Source
+
+from .guide import Guide, Mixture, Rows
+from .hypotheses import TRACE, Hypothesis, traced
+from .rules import History, Rules
+from .selection import COLUMN, ROW, TOKEN, Policy, advance
+
+# A stored translation of half the source invites an early end, so ending before this share of the expected length
+# costs nats: so many for each factor of e, up to a limit. Chosen on dev data, as are the next two.
+_SHORT, _STEEPNESS, _MOST_COST = 0.8, 10, 4
+_MARGIN = 1.2  # Nats by which a pruned search lets a beam trail the best.
+_REACH = 1.3  # It expects a running beam to grow to at most this many times its length.
+_MOST_ENDS = 8  # A vocabulary may join the line break to hundreds of tokens, of which few are likely at once.
+
+
+@dataclass(frozen=True)
+class Search:
+    width: int = 1
+    length_penalty: float = 1.0
+    prune: bool = False
+    length_ratio: float = 0.0  # Usual target tokens for each source token. With it, an early end has a cost.
+    random: torch.Generator | None = None  # Samples each token, at width 1.
+
+
+class Beams:
+    """R rows, sorted by sentence. A sentence has up to `width`, and none once it has ended."""
+
+    def __init__(self, sources: Sequence[Source], rules: Rules, search: Search, guide: Guide | None) -> None:
+        self.sentences = np.arange(len(sources))  # (R,)
+        self._sources, self._rules, self._search, self._guide = sources, rules, search, guide
+        self._prefixes = np.array([source.prefix for source in sources])  # (B, P)
+        self._limits = np.array([source.limit for source in sources])
+        self._short = np.array([_SHORT * search.length_ratio * source.size for source in sources], np.float32)
+        self._processors = [rules.processors(source) for source in sources]
+        self._length = 1  # Decoder inputs so far, the next one included.
+        self._trace, self._sums = np.zeros((len(sources), 0), TRACE), np.zeros(len(sources), np.float32)
+        self._finished = np.full((len(sources), search.width), -np.inf, np.float32)
+        self._ended: dict[int, list[tuple[float, np.ndarray, bool]]] = {at: [] for at in range(len(sources))}
+        self._policy = Policy(
+            # So many that `width` go on, even if every beam also ends.
+            candidates=(1 + min(len(rules.ends), _MOST_ENDS)) * search.width,
+            forced_end=rules.forced_end,
+            length_penalty=float(search.length_penalty),
+            margin=_MARGIN if search.prune else math.inf,
+            reach=_REACH if search.prune else math.inf,
+        )
+
+    @property
+    def inputs(self) -> np.ndarray:
+        """(R,) what the network reads next."""
+        if self._length <= self._prefixes.shape[1]:
+            return self._prefixes[self.sentences, self._length - 1]
+        return self._rules.alphabet.fed(self._trace["token"][:, -1])
+
+    def advance(self, queries: torch.Tensor, logits: torch.Tensor) -> np.ndarray:
+        """Choose the next tokens, given the network's answer to `inputs`. Returns each new row's parent."""
+        length, self._length = self._length, self._length + 1
+        if length < self._prefixes.shape[1]:
+            return np.arange(len(self.sentences))
+        scores = self._rules.score(logits, self._policy.candidates, self._search.width == 1, self._histories())
+        rows = Rows(self.sentences, queries, scores)
+        mixture = self._guide.consult(rows) if self._guide else Mixture.unguided(len(self.sentences))
+        if self._search.random:
+            scores = scores.only(mixture.dense(scores).exp().multinomial(1, generator=self._search.random))
+        tokens, gains = mixture.candidates(scores)
+        if self._search.random:
+            gains = np.where(tokens == scores.tokens, gains, np.float32(-np.inf))
+        picks, values, going = advance(
+            tokens,
+            self._with_early_end_cost(tokens, gains),
+            self._sums,
+            self.sentences,
+            self._limits,
+            self._rules.ends,
+            self._finished,
+            length,
+            self._policy,
+        )
+        parents = picks[:, ROW]
+        latest = traced(mixture, scores, parents, picks[:, COLUMN], picks[:, TOKEN])
+        trace = np.concatenate([self._trace.take(parents, axis=0), latest[:, None]], axis=1)
+        for at in range(going, len(picks)):
+            cut = picks[at, COLUMN] < 0 or picks[at, TOKEN] not in self._rules.ends
+            self._ended[self.sentences[parents[at]]].append((float(values[at]), trace[at].copy(), bool(cut)))
+        self.sentences, self._trace, self._sums = self.sentences[parents[:going]], trace[:going], values[:going]
+        return parents[:going]
+
+    def drop(self, sentence: int) -> np.ndarray:
+        """End a sentence now. Returns the rows that stay."""
+        rows = np.flatnonzero(self.sentences != sentence)
+        self.sentences, self._trace, self._sums = self.sentences[rows], self._trace[rows], self._sums[rows]
+        return rows
+
+    def collect(self) -> dict[int, list[Hypothesis]]:
+        """The hypotheses, best first, of each sentence that has ended since the last call."""
+        collected = {}
+        for sentence in sorted(self._ended.keys() - set(self.sentences.tolist())):
+            best = sorted(self._ended.pop(sentence), key=lambda ending: -ending[0])[: self._search.width]
+            collected[sentence] = [Hypothesis.of(score, trace, cut, self._guide) for score, trace, cut in best]
+        return collected
+
+    def _with_early_end_cost(self, tokens: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        written = self._trace.shape[1] + 1
+        if written >= self._short.max():
+            return gains
+        cost = (_STEEPNESS * np.log((self._short[self.sentences] / written).clip(1))).clip(max=_MOST_COST)
+        return gains - cost[:, None] * (tokens[..., None] == self._rules.ends).any(2)
+
+    def _histories(self) -> list[History]:
+        if not any(self._processors):
+            return []
+        histories = []
+        runs = np.unique(self.sentences, return_index=True, return_counts=True)
+        for sentence, first, count in zip(*runs, strict=True):
+            source, rows = self._sources[sentence], slice(first, first + count)
+            start = np.tile(self._rules.context(source) + source.prefix[1:], (count, 1))
+            histories.append(History(rows, np.hstack([start, self._trace["token"][rows]]), self._processors[sentence]))
+        return histories

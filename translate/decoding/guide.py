@@ -1,0 +1,70 @@
+"""What the decoder tells a memory at each step, and what it gets back."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+from .scores import Scores
+
+
+class Rows(NamedTuple):
+    """R unfinished translations, each about to take its next token."""
+
+    sentences: np.ndarray  # (R,) ascending: which source of the batch each translates
+    queries: torch.Tensor  # (R, D)
+    scores: Scores
+
+
+class Neighbours(NamedTuple):
+    """The k nearest stored keys of each row. Padding has value -1."""
+
+    distances: np.ndarray  # (R, k) ascending
+    values: np.ndarray  # (R, k)
+    places: np.ndarray  # (R, k) for `Guide.origins`
+    base: np.ndarray  # (R, k) the base log-probability of each value
+
+
+class Mixture(NamedTuple):
+    """The base distribution and the memory's, mixed. Only the neighbours' entries of a row are spelled out."""
+
+    neighbours: Neighbours
+    weight: np.ndarray  # (R,) lambda
+    memory: np.ndarray  # (R, k) the memory's probability of each value, summed over the neighbours that have it
+    mixed: np.ndarray  # (R, k) log-probability of each value; -inf for padding and banned tokens
+    keep: np.ndarray  # (R,) log(1 - lambda), which every other token's log-probability gains
+
+    @classmethod
+    def unguided(cls, rows: int) -> "Mixture":
+        floats, whole, zeros = (
+            np.zeros((rows, 0), np.float32),
+            np.zeros((rows, 0), np.int64),
+            np.zeros(rows, np.float32),
+        )
+        return cls(Neighbours(floats, whole, whole, floats), zeros, floats, floats, zeros)
+
+    def candidates(self, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+        """The neighbours' values, then the best base tokens, with log-probabilities. The best are among them."""
+        tokens = np.concatenate([self.neighbours.values, scores.tokens], 1)
+        return tokens, np.concatenate([self.mixed, scores.top + self.keep[:, None]], 1)
+
+    def log_probability(self, tokens: np.ndarray, base: np.ndarray) -> np.ndarray:
+        """Of one token a row, given its base log-probability."""
+        found = np.where(self.neighbours.values == tokens[:, None], self.mixed, -np.inf)
+        return np.maximum(found.max(1, initial=-np.inf), base + self.keep)
+
+    def dense(self, scores: Scores) -> torch.Tensor:
+        """(R, V) log-probabilities."""
+        arrays = self.keep - scores.norms, self.neighbours.values, self.mixed
+        shift, values, mixed = (torch.from_numpy(array).to(scores.logits.device) for array in arrays)
+        columns = values.clamp(0, scores.logits.shape[1] - 1)
+        return (scores.logits + shift[:, None]).scatter_reduce_(1, columns, mixed, "amax")
+
+
+class Guide(Protocol):
+    """The memory, as one batch of sentences meets it."""
+
+    def consult(self, rows: Rows) -> Mixture: ...
+
+    def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
+        """The stored sentence's id, and the position in it, of neighbours that `consult` has returned."""

@@ -1,0 +1,84 @@
+"""The memory as a logits processor, for callers who keep their own `generate`."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+import transformers
+
+from translate.errors import InputError
+from translate.models.checkpoint import fingerprint
+from translate.networks.generic import GenericNetwork, KeyHook
+from translate.translator import Translator
+
+from .guide import Rows
+from .scores import Scores
+
+
+class LogitsProcessor(transformers.LogitsProcessor):
+    """Mixes the memory into `model.generate` for one batch of `sources`. Use it in a `with` block.
+
+    `model` must have the store's weights, and is by default the translator's own. `inputs` holds the tokenized
+    batch, and `decode` turns generate's output into text, with the store's prompt and masking applied.
+    """
+
+    def __init__(
+        self,
+        translator: Translator,
+        sources: Sequence[str],
+        model: transformers.PreTrainedModel | None = None,
+        **settings: Any,
+    ) -> None:
+        own = self._model = translator.model
+        self._module = own.checkpoint.module if model is None else model
+        if self._module is not own.checkpoint.module:
+            marks = fingerprint(self._module, own.checkpoint.tokenizer, self._module.name_or_path)
+            marks.require(own.recipe.fingerprint)
+        self._pieces = [own.require_fit(own.piece(source)) for source in sources]
+        self._sources = [piece.source for piece in self._pieces]
+        with translator.store.snapshot() as view, torch.inference_mode():
+            memory = translator.memory(view, **settings)
+            if memory.settings.retrieval == "full":
+                raise InputError("A logits processor searches subsets; choose another retrieval than full.")
+            reading = own.network().read([source.tokens for source in self._sources])
+            self._subsets = memory.retrieve(sources, own.vectors(reading, sources))
+        self._hook: KeyHook | None = None
+
+    @property
+    def inputs(self) -> dict[str, Any]:
+        """Keyword arguments for `generate`."""
+        network = GenericNetwork(self._module, "")
+        settings: dict[str, Any] = {"eos_token_id": self._model.codec.ends}
+        if self._module.config.is_encoder_decoder:
+            tokens, mask = network.pad([source.tokens for source in self._sources])
+            start, *forced = self._sources[0].prefix
+            settings |= {"decoder_start_token_id": start, "forced_bos_token_id": next(iter(forced), None)}
+        else:
+            tokens, mask = network.pad([source.tokens + source.prefix for source in self._sources], "left")
+        limit = max(source.limit for source in self._sources)
+        return {"input_ids": tokens, "attention_mask": mask.long(), "max_new_tokens": limit, **settings}
+
+    def decode(self, sequences: torch.Tensor) -> list[str]:
+        seq2seq = self._module.config.is_encoder_decoder
+        skip = len(self._sources[0].prefix) if seq2seq else 1 + max(len(source.tokens) for source in self._sources)
+        each = len(sequences) // len(self._pieces)
+        rows = enumerate(sequences[:, skip:].tolist())
+        return [self._pieces[i // each].restore(self._model.codec.decode(row)) for i, row in rows]
+
+    def __enter__(self) -> Self:
+        self._hook = KeyHook(self._module, self._model.recipe.fingerprint.key_layer)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if self._hook:
+            self._hook.close()
+        self._hook = None
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if self._hook is None or len(scores) % len(self._sources):
+            raise InputError("Use the processor inside its `with` block, on the batch of sources that it was made for.")
+        base = Scores.of(scores)
+        sentences = np.arange(len(scores)) // (len(scores) // len(self._sources))
+        mixture = self._subsets.consult(Rows(sentences, self._hook.keys[:, -1], base))
+        return mixture.dense(base) + torch.from_numpy(base.norms).to(scores.device)[:, None]  # Keeps the total.

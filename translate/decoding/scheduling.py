@@ -1,0 +1,82 @@
+"""Decoding many pieces in batches: read, retrieve, search."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+
+from translate.models.model import Model, Piece
+from translate.networks.interface import Reading
+from translate.retrieval.memory import Memory
+from translate.retrieval.subsets import Subsets
+
+from . import batches
+from .beam import Search
+from .decoder import Decoder
+from .hypotheses import Hypothesis
+
+_USUAL_BEAM = 5  # That `Model.batch_tokens` is for. Wider beams get smaller batches.
+
+
+class Decoded(NamedTuple):
+    hypotheses: list[Hypothesis]  # Best first.
+    subset: list[str]  # The ids of the pairs that were searched, nearest first.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    model: Model
+    memory: Memory
+    pieces: Sequence[Piece]
+
+    def run(self, overlap: bool | None = None) -> Iterator[tuple[int, Decoded]]:
+        """Yield each piece's index and output. With `overlap`, a thread prepares the next batch meanwhile."""
+        if overlap is None:  # A CPU has nothing idle, and MPS cannot be driven from two threads.
+            overlap = self.model.device.type == "cuda"
+        settings = self.memory.settings
+        tokens = settings.batch_tokens or self.model.batch_tokens * _USUAL_BEAM // max(_USUAL_BEAM, settings.beam)
+        lengths = [len(piece.source.tokens) for piece in self.pieces]
+        if overlap:
+            return self._overlapped(batches.by_length(lengths, tokens))
+        return batches.each(
+            lambda batch: self._search(batch, *self._prepare(batch)), lengths, tokens, self.model.device
+        )
+
+    def _overlapped(self, plan: list[list[int]]) -> Iterator[tuple[int, Decoded]]:
+        with ThreadPoolExecutor(1) as pool:
+            ready: dict[int, Future[tuple[Reading, Subsets | None]]] = {}
+
+            def work(batch: list[int]) -> list[Decoded]:
+                # A half of a failed batch finds nothing ready, since the attempt took it.
+                return self._search(
+                    batch, *(ready.pop(batch[0]).result() if batch[0] in ready else self._prepare(batch))
+                )
+
+            for batch, following in zip(plan, [*plan[1:], None], strict=False):
+                if following:
+                    ready[following[0]] = pool.submit(self._prepare, following)
+                yield from zip(batch, batches.within_memory(work, batch), strict=True)
+
+    @torch.inference_mode()
+    def _prepare(self, batch: list[int]) -> tuple[Reading, Subsets | None]:
+        settings = self.memory.settings
+        reading = self.model.network(settings.fast).read([self.pieces[i].source.tokens for i in batch])
+        if settings.weight == 0:
+            return reading, None
+        texts = [self.pieces[i].text for i in batch]
+        return reading, self.memory.retrieve(texts, self.model.vectors(reading, texts))
+
+    def _search(self, batch: list[int], reading: Reading, subsets: Subsets | None) -> list[Decoded]:
+        settings = self.memory.settings
+        search = Search(
+            width=settings.beam,
+            length_penalty=settings.length_penalty,
+            prune=settings.fast,
+            length_ratio=self.memory.length_ratio,
+        )
+        decoder, sources = Decoder(self.model.network(settings.fast)), [self.pieces[i].source for i in batch]
+        tickets = decoder.admit(reading, sources, rules=self.model.rules, search=search, guide=subsets)
+        ended = decoder.finish()
+        return [Decoded(ended[ticket], subsets.ids[at] if subsets else []) for at, ticket in enumerate(tickets)]

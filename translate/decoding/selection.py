@@ -1,0 +1,102 @@
+"""One step of beam search, compiled. It selects and stops as `transformers.generate` does."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+
+ROW, COLUMN, TOKEN = range(3)  # Of a pick. Its column is -1 where its token is forced.
+
+
+class Policy(NamedTuple):
+    candidates: int  # How many to rank for a sentence.
+    forced_end: int  # The token to write at the length limit, or -1.
+    length_penalty: float
+    margin: float  # A candidate that trails the best by more is dropped.
+    reach: float  # A running beam is expected to grow to at most this many times its length.
+
+
+@njit(nogil=True, cache=True)
+def _offer(ranked: np.ndarray, picks: np.ndarray, total: float, row: int, column: int, token: int) -> None:
+    """Insert a candidate into a sentence's descending list, unless it is there already."""
+    for at in range(len(ranked)):
+        if ranked[at] > -np.inf and picks[at, ROW] == row and picks[at, TOKEN] == token:
+            return
+    at = len(ranked) - 1
+    while at and ranked[at - 1] < total:
+        ranked[at] = ranked[at - 1]
+        for field in range(3):
+            picks[at, field] = picks[at - 1, field]
+        at -= 1
+    ranked[at], picks[at, ROW], picks[at, COLUMN], picks[at, TOKEN] = total, row, column, token
+
+
+@njit(nogil=True, cache=True)
+def _finish(finished: np.ndarray, score: float) -> bool:
+    """Record an ended hypothesis; return whether it is among the sentence's best."""
+    at = len(finished) - 1
+    if score <= finished[at]:
+        return False
+    while at and finished[at - 1] < score:
+        finished[at] = finished[at - 1]
+        at -= 1
+    finished[at] = score
+    return True
+
+
+@njit(nogil=True, cache=True)
+def _is_open(finished: np.ndarray, leader: float, length: int, limit: float, penalty: float) -> bool:
+    """Whether the best running sum may still lead to a better translation."""
+    if leader / length**penalty <= finished[-1]:
+        return False
+    # Sums only fall, so with the true length limit this bound ends a sentence without changing its result.
+    return leader > 0 or leader / (limit if penalty > 0 else length) ** penalty > finished[0]
+
+
+@njit(nogil=True, cache=True)
+def advance(
+    tokens: np.ndarray,  # (R, C); of two entries for one token, the first counts.
+    gains: np.ndarray,  # (R, C) log-probabilities
+    sums: np.ndarray,  # (R,)
+    sentences: np.ndarray,  # (R,) ascending
+    limits: np.ndarray,  # (B,)
+    ends: np.ndarray,
+    finished: np.ndarray,  # (B, width) scores of ended hypotheses, best first; updated in place.
+    length: int,
+    policy: Policy,
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return picks (P, 3), their values (P,) and how many go on. Those come first, with sums; the rest have ended,
+    with scores."""
+    width, rows = finished.shape[1], len(sentences)
+    going, sums_going = np.empty((rows * width, 3), np.int64), np.empty(rows * width, np.float32)
+    ended, scores = np.empty((rows * width, 3), np.int64), np.empty(rows * width, np.float32)
+    ranked, picks = np.empty(policy.candidates, np.float32), np.empty((policy.candidates, 3), np.int64)
+    row = kept = done = 0
+    while row < rows:
+        sentence, first = sentences[row], kept
+        last = length >= limits[sentence]
+        ranked.fill(-np.inf)
+        while row < rows and sentences[row] == sentence:
+            if last and policy.forced_end >= 0:
+                if sums[row] > ranked[-1]:
+                    _offer(ranked, picks, sums[row], row, -1, policy.forced_end)
+            else:
+                for c in range(tokens.shape[1]):
+                    if sums[row] + gains[row, c] > ranked[-1]:
+                        _offer(ranked, picks, sums[row] + gains[row, c], row, c, tokens[row, c])
+            row += 1
+        for rank in range(policy.candidates):
+            if ranked[rank] == -np.inf or ranked[rank] < ranked[0] - policy.margin:
+                break
+            if last or picks[rank, TOKEN] in ends:
+                score = np.float32(ranked[rank] / length**policy.length_penalty)
+                if rank < width and _finish(finished[sentence], score):
+                    ended[done], scores[done] = picks[rank], score
+                    done += 1
+            elif kept - first < width:
+                going[kept], sums_going[kept] = picks[rank], ranked[rank]
+                kept += 1
+        horizon = min(limits[sentence], policy.reach * length)
+        if kept > first and not _is_open(finished[sentence], sums_going[first], length, horizon, policy.length_penalty):
+            kept = first
+    return np.concatenate((going[:kept], ended[:done])), np.concatenate((sums_going[:kept], scores[:done])), kept

@@ -1,0 +1,1 @@
+"""Fitting a store's mixer and settings to its own pairs."""

@@ -1,0 +1,136 @@
+"""Fitting the mixer to a store, by the likelihood of translations that the store has not been allowed to see."""
+
+import math
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+import kvstore
+from translate.building.sampling import Reservoir
+from translate.building.teaching import lessons, sizes
+from translate.decoding import batches
+from translate.decoding.guide import Neighbours
+from translate.metadata import Calibration, Metadata, Terms, Tuned
+from translate.models.model import Model
+from translate.progress import Progress
+from translate.retrieval.memory import Memory
+from translate.retrieval.mixing import Evidence, Mixer
+from translate.settings import Settings
+
+from .observation import BATCH_TOKENS, Observation
+
+BUILD_TOKENS = 4000  # Target tokens that a build calibrates on.
+_RATIO_PAIRS = 256  # Enough for a steady median.
+_HELD_OUT_PAIRS = 1024  # Enough to fill a trial with short strings.
+_PULL = 10.0  # Of the prior, in nats a squared unit. It decides only where there are few tokens.
+# Held-out pairs are all in domain and none is stored, so they say little about the two extremes. These bounds
+# keep a key at distance zero decisive, and text that the store does not cover with the model.
+_LOWEST = Terms(-7, 0.3, 0, -7, -4, 0, -4, Terms().coverage)
+_HIGHEST = Terms(0, 1, 1, 2, -1, 6, 0, 4)
+
+
+class Example(NamedTuple):
+    source: str
+    target: str
+    exclude: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class Trial:
+    """R tokens with known right answers, and what a mixer would be given for each."""
+
+    evidence: Evidence
+    targets: np.ndarray
+    base: np.ndarray  # The base log-probability of each target.
+    scale: float  # The mean squared distance between two queries: the unit of all distances.
+
+    @classmethod
+    def of(cls, seen: Observation, evidence: Evidence) -> "Trial":
+        return cls(evidence, seen.targets, seen.base, 2 * float(seen.rows.queries.float().var(0, correction=0).sum()))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Trial"]) -> "Trial":
+        found, *columns = zip(*(part.evidence for part in parts), strict=True)
+        neighbours = Neighbours._make(map(np.concatenate, zip(*found, strict=True)))
+        evidence = Evidence(neighbours, *map(np.concatenate, columns))
+        targets, base = np.concatenate([p.targets for p in parts]), np.concatenate([p.base for p in parts])
+        scale = np.average([part.scale for part in parts], weights=[len(part.targets) for part in parts])
+        return cls(evidence, targets, base, float(scale) or 1.0)
+
+    def first(self, k: int) -> "Trial":
+        """As if only k neighbours had been found."""
+        nearest = Neighbours._make(column[:, :k].copy() for column in self.evidence.neighbours)
+        return replace(self, evidence=self.evidence._replace(neighbours=nearest))
+
+    def loss(self, mixer: Mixer) -> float:
+        """Negative log-likelihood, summed."""
+        return -float(mixer(self.evidence).log_probability(self.targets, self.base).sum(dtype=np.float64))
+
+    def perplexity(self, mixer: Mixer) -> float:
+        return math.exp(min(self.loss(mixer) / len(self.targets), 700))
+
+    def fit(self) -> Mixer:
+        from scipy.optimize import minimize
+
+        def objective(terms: np.ndarray) -> float:
+            loss = self.loss(Mixer(self.scale, Terms._make(terms))) + _PULL / 2 * np.square(terms - Terms()).sum()
+            return loss / len(self.targets)
+
+        bounds = list(zip(_LOWEST, _HIGHEST, strict=True))
+        best = minimize(objective, Terms(), method="L-BFGS-B", bounds=bounds, options={"eps": 1e-3, "ftol": 1e-5})
+        return Mixer(self.scale, Terms._make(round(term, 3) for term in best.x.tolist()))
+
+
+def refresh(store: kvstore.Store, model: Model, progress: Progress) -> None:
+    """Calibrate a new store, or one that has doubled since it was last calibrated. Tuned stores are left alone."""
+    metadata = Metadata.read(store)
+    if metadata.settings or len(store) < 2 * metadata.calibration.sentences:
+        return
+    with store.snapshot() as view:
+        examples = held_out(view)
+        (trial,) = trials(model, [Memory(view, Settings(), model.device)], examples, BUILD_TOKENS, progress)
+    taught = lessons(model, [example[:2] for example in examples[:_RATIO_PAIRS]])
+    ratio = np.median([len(lesson.values) / max(1, lesson.source.size) for lesson in taught])
+    save(store, trial.fit(), length_ratio=round(float(ratio), 3))
+
+
+def save(store: kvstore.Store, mixer: Mixer, *, settings: Tuned | None = None, length_ratio: float = 0.0) -> None:
+    """Record a fit. What is not given stays as it was."""
+    with store.writer(timeout=None) as writer:
+        old = Metadata.read(store)
+        fitted = Calibration(len(store), mixer.scale, mixer.terms, length_ratio or old.calibration.length_ratio)
+        replace(old, calibration=fitted, settings=settings or old.settings).write(store, writer)
+
+
+def held_out(view: "kvstore.Snapshot") -> list[Example]:
+    """A sample of stored pairs, each kept from finding any pair with its own source."""
+    sample: Reservoir[str] = Reservoir(_HELD_OUT_PAIRS)
+    for id in view.ids():
+        sample.offer(id)
+    texts = [view.get(id).text for id in sample.items]
+    twins = view.match("source", [text["source"] for text in texts])
+    return [Example(text["source"], text["target"], ids) for text, ids in zip(texts, twins, strict=True)]
+
+
+def trials(
+    model: Model, memories: Sequence[Memory], examples: Sequence[Example], tokens: int, progress: Progress
+) -> list[Trial]:
+    """One trial for each memory, on the first examples that fill `tokens`."""
+    parts = [
+        [Trial.of(seen, seen.evidence(memory, exclude)) for memory in memories]
+        for seen, exclude in _observations(model, examples, tokens, progress)
+    ]
+    return [Trial.joined(column) for column in zip(*parts, strict=True)]
+
+
+def _observations(
+    model: Model, examples: Sequence[Example], tokens: int, progress: Progress
+) -> Iterator[tuple[Observation, list[Collection[str]]]]:
+    taught = lessons(model, [(example.source, example.target) for example in examples])
+    taught = taught[: np.searchsorted(np.cumsum([len(lesson.values) for lesson in taught]), tokens) + 1]
+    done = 0
+    for batch in batches.by_length(sizes(taught), BATCH_TOKENS):
+        yield (Observation.of(model, [taught[i] for i in batch]), [examples[taught[i].pair].exclude for i in batch])
+        progress("Calibrating", done := done + len(batch), len(taught))

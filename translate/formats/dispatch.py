@@ -1,0 +1,92 @@
+"""One way in to every format: choosing a reader, naming pairs, and filling documents."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import xxhash
+
+from translate.errors import InputError
+
+from .files import FilePath, plain_name, suffix
+from .languages import LanguagePair
+from .po import fill_po, read_mo, read_po
+from .records import Pair, Summary, Unit, blank_side, pair_id
+from .tables import read_json_lines, read_table
+from .tmx import read_tmx
+from .xliff import read_xliff
+from .xliff_filling import fill_xliff
+
+_XLIFF = (".xlf", ".xliff", ".sdlxliff", ".mqxliff", ".mxliff")
+_PO = (".po", ".pot")
+_READERS: dict[str, Callable[[FilePath, LanguagePair], Iterator[Unit]]] = {
+    ".tmx": read_tmx,
+    **dict.fromkeys(_XLIFF, read_xliff),
+    **dict.fromkeys(_PO, read_po),
+    **dict.fromkeys((".mo", ".gmo"), read_mo),
+    **dict.fromkeys((".tsv", ".tab", ".csv"), read_table),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
+}
+_FILLERS = {**dict.fromkeys(_XLIFF, fill_xliff), **dict.fromkeys(_PO, fill_po)}
+_RESERVED = str.maketrans({"%": "%25", "~": "%7E", "[": "%5B"})
+
+
+def read_memory(path: FilePath, source_lang: str, target_lang: str, summary: Summary | None = None) -> Iterator[Pair]:
+    """Stream the pairs of a translation memory, in the format that its suffix names.
+
+    `InputError` may come after some pairs, so commit nothing before the iterator ends.
+    """
+    if suffix(path) not in _READERS:
+        raise InputError(
+            f"Cannot tell the format of {path}; its name must end in one of {' '.join(_READERS)}, "
+            "optionally followed by .gz, .bz2 or .xz."
+        )
+    summary = Summary() if summary is None else summary
+    unit_id = _UnitIds(path)
+    for unit in _READERS[suffix(path)](path, LanguagePair(source_lang, target_lang)):
+        # Skipped units are numbered too, so that translating one later renames no other.
+        name = unit_id(unit.key) if unit.key else None
+        texts = [(number, *text) for number, text in enumerate(unit.texts) if not blank_side(*text)]
+        if unit.skip or not texts:
+            summary.skipped[unit.skip or blank_side(*(unit.texts or [("", "")])[0]) or ""] += 1
+            continue
+        for number, source, target in texts:
+            summary.pairs += 1
+            if len(unit.texts) == 1:
+                yield Pair(name or pair_id(source, target), source, target)
+            else:
+                name = name or pair_id(source, target)
+                yield Pair(f"{name}[{number}]", source, target, name)
+
+
+class _UnitIds:
+    """Makes `file@folder#key`, with ~2, ~3 and so on where a file repeats a key."""
+
+    def __init__(self, path: FilePath) -> None:
+        folder = xxhash.xxh32_hexdigest(bytes(Path(path).absolute().parent.resolve()))
+        self._prefix = f"{plain_name(path).encode(errors='replace').decode()}@{folder}#"
+        self._seen: Counter[int] = Counter()  # By hash: keys may be long, and number millions.
+
+    def __call__(self, key: str) -> str:
+        digest = xxhash.xxh3_64_intdigest(key.encode())
+        count = self._seen[digest] = self._seen.get(digest, 0) + 1
+        return self._prefix + key.translate(_RESERVED) + (f"~{count}" if count > 1 else "")
+
+
+def can_fill(path: FilePath) -> bool:
+    """Whether the file's name marks it as PO or XLIFF."""
+    return suffix(path) in _FILLERS
+
+
+def fill(
+    path: FilePath, source_lang: str, target_lang: str, translate: Callable[[list[str]], list[str]]
+) -> tuple[bytes, int]:
+    """Return a PO or XLIFF document with its untranslated entries filled, and their number.
+
+    Filled entries are marked as needing review, and all other bytes stay. The file is not written to.
+    `translate` is called at most once, and must keep each text's placeholders.
+    """
+    if not can_fill(path):
+        raise InputError(f"Cannot fill {path}; its name must end in one of {' '.join(_FILLERS)}.")
+    languages = LanguagePair(source_lang, target_lang)
+    return _FILLERS[suffix(path)](path, languages, lambda texts: translate(texts) if texts else [])

@@ -1,0 +1,1 @@
+"""kNN-LM: a causal language model that follows a store of text."""

@@ -1,0 +1,1 @@
+"""The Numba kernels behind the CPU's operators."""

@@ -1,0 +1,1 @@
+"""Scores for a test set, and the reasons for one translation."""

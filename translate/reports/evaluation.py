@@ -1,0 +1,68 @@
+"""The base model and the adapted one, side by side on a test set."""
+
+import time
+from collections.abc import Sequence
+from typing import Any
+
+import langcodes
+import sacrebleu
+
+from translate.errors import InputError
+from translate.progress import Progress, quiet
+from translate.retrieval.memory import Memory
+from translate.translator import Translator
+
+# sacreBLEU's own choices for Japanese and Korean need MeCab; characters need nothing.
+_BLEU_TOKENIZERS = {"zh": "zh", "ja": "char", "ko": "char"}
+
+
+def evaluate(
+    translator: Translator,
+    sources: Sequence[str],
+    references: Sequence[str],
+    *,
+    progress: Progress = quiet,
+    **settings: Any,
+) -> dict[str, Any]:
+    """Score "base" (weight 0) and "knn". Both get the same text treatment, so the gain is retrieval's alone."""
+    if len(sources) != len(references) or not sources:
+        raise InputError(
+            f"Give one reference for each source, and at least one; these are {len(sources)} and {len(references)}."
+        )
+    with translator.store.snapshot() as view:
+        memories = {
+            "base": translator.memory(view, **settings | {"weight": 0}),
+            "knn": translator.memory(view, **settings),
+        }
+        found = view.match("source", sources, tags=memories["knn"].settings.tags or None)
+        report: dict[str, Any] = {"sentences": len(sources), "stored_sources": sum(map(bool, found))}
+        translator.run(sources[:2], memories["knn"])  # Loads kernels and indexes before the clock starts.
+        for name, memory in memories.items():
+            report[name] = measure(
+                translator, memory, sources, references, lambda _, *at, name=name: progress(name, *at)
+            )
+    return report
+
+
+def measure(
+    translator: Translator,
+    memory: Memory,
+    sources: Sequence[str],
+    references: Sequence[str],
+    progress: Progress = quiet,
+) -> dict[str, Any]:
+    start = time.perf_counter()
+    outputs, answers = translator.run(sources, memory, progress)
+    seconds = time.perf_counter() - start
+    tokens = sum(len(answer.decoded.hypotheses[0].tokens) for answer in answers if answer.decoded)
+    speed = {"seconds": seconds, "tokens_per_second": tokens / seconds}
+    return score(outputs, references, translator.model.recipe.target_lang) | speed
+
+
+def score(outputs: Sequence[str], references: Sequence[str], language: str) -> dict[str, Any]:
+    bleu = sacrebleu.BLEU(tokenize=_BLEU_TOKENIZERS.get(langcodes.Language.get(language).language or "", "13a"))
+    return {
+        "bleu": bleu.corpus_score(outputs, [references]).score,
+        "chrf": sacrebleu.CHRF().corpus_score(outputs, [references]).score,
+        "signature": str(bleu.get_signature()),
+    }

@@ -1,0 +1,58 @@
+"""Why a sentence was translated as it was, from the evidence that the decoder itself went by."""
+
+import math
+from typing import Any
+
+import kvstore
+from translate.decoding.hypotheses import Hypothesis
+from translate.errors import InputError
+from translate.models.codec import Codec
+from translate.networks.interface import Tokens
+from translate.translator import Answer, Translator
+
+
+def explain(translator: Translator, text: str, *, pairs: int = 5, **settings: Any) -> dict[str, Any]:
+    """Translate `text`, and report for each of its sentences the nearest pairs and every token's origin."""
+    if not text.strip():
+        raise InputError("There is nothing to explain in a blank text.")
+    with translator.store.snapshot() as view:
+        (translation,), answers = translator.run([text], translator.memory(view, **settings))
+        sentences = [_sentence(view, translator.model.codec, answer, pairs) for answer in answers]
+    return {"source": text, "translation": translation, "sentences": sentences}
+
+
+def _sentence(view: kvstore.Snapshot, codec: Codec, answer: Answer, pairs: int) -> dict[str, Any]:
+    report = {"source": answer.source, "translation": answer.translation, "exact": answer.stored is not None}
+    if not answer.decoded or not answer.piece:
+        return report | {"pairs": [_pair(view, answer.stored.id)] if answer.stored else [], "tokens": []}
+    best, masked = answer.decoded.hypotheses[0], answer.piece.masked
+    if masked and masked.text != answer.source:
+        report["masked"] = masked.text
+    nearest = dict.fromkeys(answer.decoded.subset or filter(None, best.pairs))  # Full search may have no subset.
+    tokens = [{"text": text, **_token(view, best, at)} for at, text in enumerate(_token_texts(codec, best.tokens))]
+    return report | {"pairs": [_pair(view, id) for id in list(nearest)[:pairs]], "tokens": tokens}
+
+
+def _pair(view: kvstore.Snapshot, id: str) -> dict[str, Any]:
+    stored = view.get(id)
+    return {"id": id, **stored.text, "tags": list(stored.tags)}
+
+
+def _token(view: kvstore.Snapshot, best: Hypothesis, at: int) -> dict[str, Any]:
+    id = best.pairs[at]
+    place = {"position": int(best.positions[at]), "distance": float(best.distances[at])}
+    return {
+        "model": math.exp(best.base[at]),
+        "memory": float(best.memory[at]),
+        "pair": _pair(view, id) | place if id else None,
+        "weight": float(best.weight[at]),
+        "probability": math.exp(best.mixed[at]),
+    }
+
+
+def _token_texts(codec: Codec, tokens: Tokens) -> list[str]:
+    """What each token adds to the text; the token's own name where it adds nothing."""
+    prefixes = [codec.decode(tokens[:end]) for end in range(len(tokens) + 1)]
+    names = codec.tokenizer.convert_ids_to_tokens(codec.alphabet.tokens(tokens))
+    blank = [name if token in codec.ends else "" for name, token in zip(names, tokens, strict=True)]
+    return [after[len(before) :] or name for before, after, name in zip(prefixes, prefixes[1:], blank, strict=False)]

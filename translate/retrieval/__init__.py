@@ -1,0 +1,1 @@
+"""What the memory says: subsets for sentences, neighbours for tokens, and their mixture with the model."""

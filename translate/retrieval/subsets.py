@@ -1,0 +1,89 @@
+"""The stored sentences that one batch searches, and each row's neighbours among their tokens."""
+
+import bisect
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import torch
+
+import kvstore
+from translate.decoding.guide import Mixture, Neighbours, Rows
+
+from .mixing import Evidence, Mixer
+
+Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # Distances, values and places, each (R, k).
+
+
+class Keys(Protocol):
+    def search(self, queries: torch.Tensor, sentences: np.ndarray, k: int) -> Found: ...
+
+    def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]: ...
+
+
+class FetchedKeys(NamedTuple):
+    """A subset for each sentence. A place is a row of the fetch."""
+
+    subset: "kvstore.Subset"
+
+    def search(self, queries: torch.Tensor, sentences: np.ndarray, k: int) -> Found:
+        at: int | tuple[np.ndarray, np.ndarray] = 0  # Turns the hits' (B, W) into R.
+        if len(self.subset) == 1:
+            hits = self.subset.search(queries[None], k)
+        else:
+            live, first, groups, counts = np.unique(
+                sentences, return_index=True, return_inverse=True, return_counts=True
+            )
+            rows = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)  # (B, W), padded
+            hits, at = (
+                self.subset.select(live).search(queries[rows], k),
+                (groups, np.arange(len(groups)) - first[groups]),
+            )
+        assert hits.rows is not None
+        places = hits.rows.cpu().numpy()[at].astype(np.int64)
+        return hits.distances.cpu().numpy()[at], hits.values.cpu().numpy()[at], places
+
+    def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
+        ids, positions = self.subset.locate(places)
+        return ids.tolist(), positions
+
+
+class AllKeys:
+    """The whole store for every sentence. Places count the hits so far, which are traced only if asked for."""
+
+    def __init__(self, view: "kvstore.Snapshot") -> None:
+        self._view, self._starts = view, [0]
+        self._hits: list[kvstore.Hits] = []
+
+    def search(self, queries: torch.Tensor, sentences: np.ndarray, k: int) -> Found:
+        self._hits.append(hits := self._view.search(queries[None], k=k))
+        places = self._starts[-1] + np.arange(len(queries) * k).reshape(-1, k)
+        self._starts.append(self._starts[-1] + places.size)
+        return hits.distances[0].cpu().numpy(), hits.values[0].cpu().numpy(), places
+
+    def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
+        ids, positions = [], []
+        for place in places.tolist():
+            search = bisect.bisect_right(self._starts, place) - 1
+            id, position = (column.flat[place - self._starts[search]] for column in self._hits[search].origins)
+            ids.append(id)
+            positions.append(position)
+        return ids, np.array(positions)
+
+
+class Subsets:
+    """The decoder's guide for one batch."""
+
+    def __init__(self, ids: list[list[str]], keys: Keys, coverage: np.ndarray, mixer: Mixer, k: int) -> None:
+        self.ids = ids  # For each sentence, its nearest stored ones.
+        self._keys, self._coverage, self._mixer, self._k = keys, coverage, mixer, k
+
+    def evidence(self, rows: Rows) -> Evidence:
+        distances, values, places = self._keys.search(rows.queries, rows.sentences, self._k)
+        neighbours = Neighbours(distances, values, places, rows.scores.at(values))
+        return Evidence(neighbours, rows.scores.top[:, 0].copy(), self._coverage[rows.sentences])
+
+    def consult(self, rows: Rows) -> Mixture:
+        return self._mixer(self.evidence(rows))
+
+    def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
+        return self._keys.origins(places)
