@@ -41,6 +41,7 @@ class Beams:
         self._limits = np.array([source.limit for source in sources])
         self._short = np.array([_SHORT * search.length_ratio * source.size for source in sources], np.float32)
         self._processors = [rules.processors(source) for source in sources]
+        self._ends = set(rules.ends.tolist())
         self._length = 1  # Decoder inputs so far, the next one included.
         self._trace, self._sums = np.zeros((len(sources), 0), TRACE), np.zeros(len(sources), np.float32)
         self._finished = np.full((len(sources), search.width), -np.inf, np.float32)
@@ -85,11 +86,9 @@ class Beams:
             length,
             self._policy,
         )
-        parents = picks[:, ROW]
-        latest = traced(mixture, scores, parents, picks[:, COLUMN], picks[:, TOKEN])
-        trace = np.concatenate([self._trace.take(parents, axis=0), latest[:, None]], axis=1)
+        parents, trace = picks[:, ROW], traced(self._trace, picks, mixture, scores)
         for at in range(going, len(picks)):
-            cut = picks[at, COLUMN] < 0 or picks[at, TOKEN] not in self._rules.ends
+            cut = picks[at, COLUMN] < 0 or int(picks[at, TOKEN]) not in self._ends
             self._ended[self.sentences[parents[at]]].append((float(values[at]), trace[at].copy(), bool(cut)))
         self.sentences, self._trace, self._sums = self.sentences[parents[:going]], trace[:going], values[:going]
         return parents[:going]

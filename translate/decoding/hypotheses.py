@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from numba import njit
 
 from translate.networks.interface import Tokens
 
 from .guide import Guide, Mixture
 from .scores import Scores
+from .selection import COLUMN, ROW, TOKEN
 
 # One token of a beam. `place` is that of the nearest neighbour with this value, or -1.
 TRACE = np.dtype(
@@ -51,18 +53,38 @@ class Hypothesis(NamedTuple):
         )
 
 
-def traced(mixture: Mixture, scores: Scores, rows: np.ndarray, columns: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-    """The evidence for chosen entries of `mixture.candidates`. Column -1 is a forced token."""
-    trace, neighbours = np.zeros(len(rows), TRACE), mixture.neighbours
-    trace["token"], trace["place"] = tokens, -1
-    k = neighbours.values.shape[1]
-    at = np.flatnonzero(columns >= k)
-    trace["base"][at] = scores.top[rows[at], columns[at] - k]
-    trace["mixed"][at] = trace["base"][at] + mixture.keep[rows[at]]
-    trace["weight"] = mixture.weight[rows] * (columns >= 0)
-    at = np.flatnonzero((columns >= 0) & (columns < k))
-    cells = rows[at], columns[at]
-    recalled = {"place": neighbours.places, "distance": neighbours.distances, "base": neighbours.base}
-    for name, array in (recalled | {"mixed": mixture.mixed, "memory": mixture.memory}).items():
-        trace[name][at] = array[cells]
+def traced(past: np.ndarray, picks: np.ndarray, mixture: Mixture, scores: Scores) -> np.ndarray:
+    """(R, T) traces -> (P, T + 1): for each pick among `mixture.candidates`, its row's trace and its own evidence."""
+    trace = np.empty((len(picks), past.shape[1] + 1), TRACE)
+    _trace(trace, past, picks, scores.top, *mixture.neighbours, *mixture[1:])
     return trace
+
+
+@njit(nogil=True, cache=True)
+def _trace(
+    trace: np.ndarray,
+    past: np.ndarray,
+    picks: np.ndarray,
+    top: np.ndarray,
+    distances: np.ndarray,
+    values: np.ndarray,
+    places: np.ndarray,
+    base: np.ndarray,
+    weight: np.ndarray,
+    memory: np.ndarray,
+    mixed: np.ndarray,
+    keep: np.ndarray,
+) -> None:
+    k = values.shape[1]
+    for at in range(len(picks)):
+        row, column, last = picks[at, ROW], picks[at, COLUMN], trace[at, -1]
+        for step in range(past.shape[1]):
+            trace[at, step] = past[row, step]
+        last.token, last.place = picks[at, TOKEN], -1
+        last.base = last.mixed = last.memory = last.weight = last.distance = 0
+        if column >= k:
+            last.base, last.weight = top[row, column - k], weight[row]
+            last.mixed = last.base + keep[row]
+        elif column >= 0:
+            last.base, last.mixed, last.memory = base[row, column], mixed[row, column], memory[row, column]
+            last.weight, last.place, last.distance = weight[row], places[row, column], distances[row, column]

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from numba import njit
 
 from .operators import TorchOperators
 
@@ -17,21 +18,17 @@ class Cache:
 
     def used(self) -> np.ndarray:
         """(capacity,) which rows are taken."""
-        used = np.zeros(len(self.layers[0]), bool)
-        used[self.table[np.arange(self.table.shape[1]) < self.lengths[:, None]]] = True
-        return used
+        return _used(self.table, self.lengths, len(self.layers[0]))
 
     def open(self, count: int) -> None:
         """Add empty sequences."""
         self.table, self.lengths = np.pad(self.table, ((0, count), (0, 0))), np.pad(self.lengths, (0, count))
 
-    def extend(self, sequences: np.ndarray, places: np.ndarray) -> torch.Tensor:
-        """Take a free row for each of these next places of sequences. Returns the rows, for the caller to fill."""
-        rows = self._claim(len(sequences))
-        if (more := places.max() + 1 - self.table.shape[1]) > 0:
-            self.table = np.concatenate([self.table, np.zeros((len(self.table), more), np.int64)], axis=1)
-        self.table[sequences, places] = rows
-        self.lengths = self.lengths + np.bincount(sequences, minlength=len(self.lengths))
+    def extend(self, sequences: np.ndarray) -> torch.Tensor:
+        """Give each of these sequences, which may repeat, one more row. Returns the rows, for the caller to fill."""
+        self.table, self.lengths, rows = _extended(self.table, self.lengths, len(self.layers[0]), sequences)
+        if rows[-1] >= len(self.layers[0]):
+            self.reserve(max(2 * len(self.layers[0]), rows[-1] + 1))
         return self._ops.tensor(rows)
 
     def keep(self, sequences: np.ndarray) -> None:
@@ -45,10 +42,26 @@ class Cache:
                 self.layers[number] = self._ops.empty(capacity, old.shape[1])
                 self.layers[number][:size] = old
 
-    def _claim(self, count: int) -> np.ndarray:
-        """The lowest free rows, so that few pages are ever touched."""
-        free, size = np.flatnonzero(~self.used())[:count], len(self.layers[0])
-        if len(free) < count:
-            self.reserve(max(2 * size, size + count))
-            free = np.append(free, size + np.arange(count - len(free)))
-        return free
+
+@njit(nogil=True, cache=True)
+def _used(table: np.ndarray, lengths: np.ndarray, capacity: int) -> np.ndarray:
+    used = np.zeros(capacity, np.bool_)
+    for sequence, length in enumerate(lengths):
+        for place in range(length):
+            used[table[sequence, place]] = True
+    return used
+
+
+@njit(nogil=True, cache=True)
+def _extended(
+    table: np.ndarray, lengths: np.ndarray, capacity: int, sequences: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Takes the lowest free rows, so that few pages are ever touched. Rows past the capacity count as free."""
+    rows = np.flatnonzero(~_used(table, lengths, capacity + len(sequences)))[: len(sequences)]
+    longer = lengths.copy()
+    wider = np.zeros((len(table), (lengths + np.bincount(sequences, minlength=len(lengths))).max()), np.int64)
+    wider[:, : table.shape[1]] = table
+    for at, sequence in enumerate(sequences):
+        wider[sequence, longer[sequence]] = rows[at]
+        longer[sequence] += 1
+    return wider, longer, rows

@@ -38,6 +38,9 @@ class TorchOperators:
     def empty(self, *shape: int) -> torch.Tensor:
         return torch.empty(shape, device=self.device, dtype=self.dtype)
 
+    def scatter(self, target: torch.Tensor, rows: torch.Tensor, x: torch.Tensor) -> None:
+        target.index_copy_(0, rows, x)
+
     def linear(self, weight: torch.Tensor, bias: torch.Tensor | None) -> Operator:
         def apply(
             x: torch.Tensor, relu: bool = False, residual: torch.Tensor | None = None, out: torch.Tensor | None = None
@@ -87,14 +90,23 @@ class CpuOperators(TorchOperators):
     def empty(self, *shape: int) -> torch.Tensor:
         return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages.
 
+    def scatter(self, target: torch.Tensor, rows: torch.Tensor, x: torch.Tensor) -> None:
+        target.numpy()[rows.numpy()] = x.numpy()  # NumPy copies whole rows, and torch single numbers.
+
     def linear(self, weight: torch.Tensor, bias: torch.Tensor | None) -> Operator:
         if len(weight) < PANEL or weight.shape[1] % 2:
             return super().linear(weight, bias)
         return PackedLinear(weight, bias, self._int8)
 
     def norm(self, weight: torch.Tensor, bias: torch.Tensor | None, eps: float) -> Operator:
-        arrays = weight.numpy(), _NOTHING.ravel() if bias is None else bias.numpy()
-        return lambda x: torch.from_numpy(kernels.normalize(x.numpy(), *arrays, eps))
+        gain, shift = weight.numpy(), _NOTHING.ravel() if bias is None else bias.numpy()
+
+        def apply(x: torch.Tensor) -> torch.Tensor:
+            rows = x.numpy()
+            kernels.normalize(rows, gain, shift, eps, out := np.empty_like(rows))
+            return torch.from_numpy(out)
+
+        return apply
 
     def attention(self, sight: Sight, heads: int, bias: torch.Tensor | None) -> Operator:
         if self._head_size % simd.LANES:

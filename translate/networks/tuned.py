@@ -103,19 +103,20 @@ class TunedStepper:
         first, count = len(self.sources.lengths), len(reading.lengths)
         self._source_of = np.append(self._source_of, first + np.arange(count))
         self.sources.open(count)
-        rows = self.sources.extend(first + reading.sight.groups, reading.sight.positions)
+        rows = self.sources.extend(first + reading.sight.groups)
         for number, layer in enumerate(self.sources.layers):
-            layer.index_copy_(0, rows, reading.entries(number))
+            self._network.ops.scatter(layer, rows, reading.entries(number))
         self.past.open(count)
         self.past.reserve(_ROWS_PER_SOURCE_TOKEN * len(rows))
 
     def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         network, past, sources = self._network, self.past, self.sources
         rows, positions = np.arange(len(tokens)), past.lengths
-        fresh = past.extend(rows, positions)
+        fresh = past.extend(rows)
 
         def remember(number: int, x: torch.Tensor) -> torch.Tensor:
-            return past.layers[number].index_copy_(0, fresh, network.decoder.layers[number].attentions[0].entries(x))
+            network.ops.scatter(past.layers[number], fresh, network.decoder.layers[number].attentions[0].entries(x))
+            return past.layers[number]
 
         own = _Context(Sight(past.table, rows, past.lengths, positions), remember)
         whole = Sight(sources.table, self._source_of, sources.lengths[self._source_of], positions)
@@ -127,8 +128,9 @@ class TunedStepper:
 
     def keep(self, rows: np.ndarray) -> None:
         self.past.keep(rows)
-        live, self._source_of = np.unique(self._source_of[rows], return_inverse=True)
-        if len(live) < len(self.sources.lengths):
+        self._source_of = self._source_of[rows]
+        if len(set(self._source_of.tolist())) < len(self.sources.lengths):
+            live, self._source_of = np.unique(self._source_of, return_inverse=True)
             self.sources.keep(live)
 
 

@@ -34,8 +34,8 @@ def evaluate(
             "base": translator.memory(view, **settings | {"weight": 0}),
             "knn": translator.memory(view, **settings),
         }
-        found = view.match("source", sources, tags=memories["knn"].settings.tags or None)
-        report: dict[str, Any] = {"sentences": len(sources), "stored_sources": sum(map(bool, found))}
+        found = memories["knn"].scope.exact(sources)
+        report: dict[str, Any] = {"sentences": len(sources), "stored_sources": sum(pair is not None for pair in found)}
         translator.run(sources[:2], memories["knn"])  # Loads kernels and indexes before the clock starts.
         for name, memory in memories.items():
             report[name] = measure(

@@ -6,11 +6,11 @@ import numpy as np
 import torch
 
 import kvstore
-from translate.errors import InputError
 from translate.metadata import Metadata
 from translate.settings import Settings
 
 from .mixing import Mixer
+from .scope import Scope
 from .subsets import AllKeys, FetchedKeys, Keys, Subsets
 
 _COVERING = 4  # The two best sources of each ranking. More would cover any text by chance.
@@ -20,9 +20,7 @@ _CHANCE = 1 / 6  # The coverage that unrelated text gets from common words.
 
 class Memory:
     def __init__(self, view: "kvstore.Snapshot", settings: Settings, device: torch.device) -> None:
-        if settings.tags and (unknown := set(settings.tags) - set(view.tags())):
-            known = ", ".join(sorted(view.tags())) or "none"
-            raise InputError(f"No stored pair has the tag {min(unknown)!r}. The store's tags are: {known}.")
+        self.scope = Scope(view, settings)
         self.view, self.settings, self.device = view, settings, device
         metadata = Metadata.read(view)
         fitted = metadata.calibration
@@ -37,8 +35,7 @@ class Memory:
         """For each source, the newest pair that has it verbatim."""
         if self.settings.weight == 0 or not self.settings.exact:
             return [None] * len(sources)
-        found = self.view.match("source", sources, tags=self.settings.tags or None)
-        return [self.view.get(ids[0]) if ids else None for ids in found]
+        return self.scope.exact(sources)
 
     def retrieve(
         self, texts: Sequence[str], vectors: np.ndarray, exclude: Sequence[Collection[str]] | None = None
@@ -48,11 +45,10 @@ class Memory:
         scored = s.weight is None and self._has_sources
         ids: list[list[str]] = [[] for _ in texts]
         if s.retrieval != "full" or scored:
-            ids = self.view.nearest(
-                None if s.retrieval == "bm25" else vectors,
+            ids = self.scope.nearest(
+                vectors=None if s.retrieval == "bm25" else vectors,
                 n=s.n,
                 texts=list(texts) if self._lexical else None,
-                tags=s.tags or None,
                 exclude=exclude,
             )
         coverage = [self._coverage(text, own) if scored else 1 for text, own in zip(texts, ids, strict=True)]
@@ -60,7 +56,7 @@ class Memory:
 
     def _keys(self, ids: list[list[str]]) -> Keys:
         if self.settings.retrieval == "full":
-            return AllKeys(self.view)
+            return AllKeys(self.scope)
         subset = self.view.fetch(ids, device=self.device)
         return FetchedKeys(subset if self.settings.adc else subset.decoded())
 

@@ -10,6 +10,7 @@ import kvstore
 from translate.decoding.guide import Mixture, Neighbours, Rows
 
 from .mixing import Evidence, Mixer
+from .scope import Scope
 
 Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # Distances, values and places, each (R, k).
 
@@ -50,12 +51,12 @@ class FetchedKeys(NamedTuple):
 class AllKeys:
     """The whole store for every sentence. Places count the hits so far, which are traced only if asked for."""
 
-    def __init__(self, view: "kvstore.Snapshot") -> None:
-        self._view, self._starts = view, [0]
+    def __init__(self, scope: Scope) -> None:
+        self._scope, self._starts = scope, [0]
         self._hits: list[kvstore.Hits] = []
 
     def search(self, queries: torch.Tensor, sentences: np.ndarray, k: int) -> Found:
-        self._hits.append(hits := self._view.search(queries[None], k=k))
+        self._hits.append(hits := self._scope.search(queries[None], k))
         places = self._starts[-1] + np.arange(len(queries) * k).reshape(-1, k)
         self._starts.append(self._starts[-1] + places.size)
         return hits.distances[0].cpu().numpy(), hits.values[0].cpu().numpy(), places

@@ -71,9 +71,9 @@ def _add_head(typing: Any, out: Any, i: Any, values: Any, j: Any, weight: Any) -
 
 
 @njit(nogil=True, cache=True, fastmath=_REORDER)
-def normalize(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, eps: float) -> np.ndarray:
+def normalize(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, eps: float, out: np.ndarray) -> None:
     """Layer norm, or RMS norm where `bias` is empty."""
-    out, size = np.empty_like(x), x.shape[1]
+    size = x.shape[1]
     for r in range(len(x)):
         mean = squares = np.float32(0)
         for j in range(len(bias)):
@@ -86,7 +86,6 @@ def normalize(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, eps: float) -
             out[r, j] = (x[r, j] - mean) * scale * weight[j]
         for j in range(len(bias)):
             out[r, j] += bias[j]
-    return out
 
 
 @njit(nogil=True, cache=True, fastmath=_REORDER)

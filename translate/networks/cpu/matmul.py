@@ -43,7 +43,10 @@ class PackedLinear:
     def __call__(
         self, x: torch.Tensor, relu: bool = False, residual: torch.Tensor | None = None, out: torch.Tensor | None = None
     ) -> torch.Tensor:
-        rows, row_scales = _quantize(x.numpy()) if self._int8 else (x.numpy(), self._scales)
+        rows, row_scales = x.numpy(), self._scales
+        if self._int8:  # Allocated here, because returning an array from Numba costs more than filling a small one.
+            floats, rows, row_scales = rows, np.empty(rows.shape, np.int16), np.empty(len(rows), np.float32)
+            _quantize(floats, rows, row_scales)
         result = np.empty((len(rows), len(self._bias)), np.float32) if out is None else out.numpy()
         added = self._zeros if residual is None else residual.numpy()
         arrays = rows, row_scales, self._panels, self._scales, self._bias, added, result
@@ -52,9 +55,8 @@ class PackedLinear:
 
 
 @njit(nogil=True, cache=True, fastmath=True)
-def _quantize(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _quantize(x: np.ndarray, rows: np.ndarray, scales: np.ndarray) -> None:
     """Rows to int16, as finely as an int32 sum allows. Eight bits would lose T5's small activations."""
-    rows, scales = np.empty(x.shape, np.int16), np.empty(len(x), np.float32)
     levels = min(32767, 2**31 // (127 * x.shape[1]) - 1)
     bits = x.view(np.int32)  # Magnitudes order as integers do, and a maximum of integers vectorises.
     for r in range(len(x)):
@@ -65,7 +67,6 @@ def _quantize(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         scales[r], inverse = peak / levels, np.float32(levels / peak)
         for j in range(x.shape[1]):
             rows[r, j] = np.int16(np.rint(x[r, j] * inverse))
-    return rows, scales
 
 
 class _Tile:
