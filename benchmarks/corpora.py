@@ -59,6 +59,10 @@ class Corpora:
             domain, lambda path: _quantised(path, [self.float16(d) for d in (DOMAINS if domain == "all" else [domain])])
         )
 
+    def small(self, domain: str) -> Path:
+        """A store of a domain's first 80 pairs."""
+        return self.kept(f"{domain}-80", lambda path: translate.build(path, self.pairs(domain, "train", 80), **MODEL))
+
 
 def _quantised(path: Path, parts: Sequence[Path]) -> None:
     shutil.copytree(parts[0], path)

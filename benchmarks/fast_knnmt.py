@@ -94,5 +94,10 @@ class FastMemory(Memory):
             found = types.search(states[:, None], C).values.unique()
             ids.append(list(map(str, found[found >= 0].tolist())))
         return Subsets(
-            ids, FetchedKeys(self._targets.fetch(ids)), np.ones(len(texts), np.float32), self.mixer, self.settings.k
+            FetchedKeys(self._targets.fetch(ids)),
+            ids,
+            [[] for _ in ids],
+            np.ones(len(ids), np.float32),
+            self.mixer,
+            self.settings.k,
         )

@@ -28,7 +28,10 @@ def _share(token: dict[str, Any]) -> float:
 def _notes(sentence: dict[str, Any]) -> list[str]:
     if sentence["exact"]:
         return ["This source is stored, so its stored translation is returned as it is."]
-    return [_LEGEND] + ([f"The model saw: {sentence['masked']}"] if "masked" in sentence else [])
+    flags = f" Check: {', '.join(sentence['flags'])}." if sentence["flags"] else ""
+    trust = f"Origin {sentence['origin']}, match {sentence['match']}%, confidence {sentence['confidence']:.2f}.{flags}"
+    labels = {"masked": "The model saw", "rejected": "A first attempt failed the checks"}
+    return [trust, _LEGEND, *(f"{label}: {sentence[name]}" for name, label in labels.items() if name in sentence)]
 
 
 def show(report: dict[str, Any]) -> None:

@@ -53,7 +53,7 @@ decoding = group(
     click.option("--fast", is_flag=True, help="int8 weights and beam pruning."),
     click.option("--tag", "tags", multiple=True, help="Use only pairs with this tag. Repeatable."),
     click.option("-n", "--n", "n", type=int, help="Sentences in a subset.  [default: 64, or as tuned]"),
-    click.option("-k", "--k", "k", type=int, help="Neighbours of a token.  [default: 16, or as tuned]"),
+    click.option("-k", "--k", "k", type=int, help="Neighbours of a token.  [default: 32, or as tuned]"),
     click.option(
         "--retrieval", metavar="hybrid|vectors|bm25|full", help="How to choose the subset.  [default: hybrid]"
     ),

@@ -55,14 +55,18 @@ def standard_input() -> IO[bytes]:
     return os.fdopen(os.dup(sys.stdin.fileno()), "rb")
 
 
+def json_line(record: Mapping[str, Any]) -> bytes:
+    line = json.dumps(record, ensure_ascii=False)
+    for separator in "\x85\u2028\u2029":  # Some readers end a line at these.
+        line = line.replace(separator, f"\\u{ord(separator):04x}")
+    return f"{line}\n".encode()
+
+
 def write_json_lines(records: Iterable[Mapping[str, Any]], path: Path | None = None) -> None:
     """Write a line of UTF-8 JSON per record to `output(path)`."""
     with output(path) as stream:
         for record in records:
-            line = json.dumps(record, ensure_ascii=False)
-            for separator in "\x85\u2028\u2029":  # Some readers end a line at these.
-                line = line.replace(separator, f"\\u{ord(separator):04x}")
-            stream.write(f"{line}\n".encode())
+            stream.write(json_line(record))
         stream.flush()
 
 

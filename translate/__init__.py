@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from .errors import Error, InputError, ModelError
+from .result import Result
 from .settings import Settings
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ __all__ = [
     "LanguageModel",
     "LogitsProcessor",
     "ModelError",
+    "Result",
     "Settings",
     "Translator",
     "add",

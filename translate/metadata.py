@@ -70,11 +70,24 @@ class Terms(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Layers:
+    """A combiner's weights."""
+
+    features: tuple[str, ...]  # The names of its inputs.
+    matrices: tuple[str, ...]  # Each in base64, as little-endian float16 of (inputs + 1, outputs).
+
+    @classmethod
+    def parse(cls, found: Mapping[str, Any]) -> Self:
+        return cls(tuple(found["features"]), tuple(found["matrices"]))
+
+
+@dataclass(frozen=True)
 class Calibration:
     sentences: int = 0  # How many the store had when it was fitted.
     scale: float = 1.0  # The mean squared distance between two queries: the unit of all distances.
     terms: Terms = field(default_factory=Terms)
     length_ratio: float = 0.0  # The usual number of target tokens for each source token; 0 if unknown.
+    combiner: Layers | None = None  # None uses the prior.
 
 
 @dataclass(frozen=True)
@@ -114,7 +127,8 @@ class Metadata:
         else:
             identity = Recipe(**fields | {"fingerprint": Fingerprint(**fields["fingerprint"])})
             _require_known("text treatment", identity.treatment, TREATMENT)
-        calibration = Calibration(**fitted | {"terms": Terms(**fitted["terms"])})
+        combiner = fitted["combiner"] and Layers.parse(fitted["combiner"])
+        calibration = Calibration(**fitted | {"terms": Terms(**fitted["terms"]), "combiner": combiner})
         return cls(identity, calibration, found["settings"] and Tuned(**found["settings"]))
 
     @property
@@ -174,5 +188,6 @@ def _from_version_1(found: dict[str, Any]) -> dict[str, Any]:
         "scale": mixer.get("scale", 1.0),
         "terms": dict(zip(order, mixer.get("terms", ()), strict=False)),
         "length_ratio": found.pop("length_ratio", 0.0),
+        "combiner": None,
     }
     return found | {"version": 2, "identity": identity, "calibration": calibration, "settings": found.get("settings")}

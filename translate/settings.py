@@ -21,7 +21,7 @@ class Settings:
     beam: int = 5
     length_penalty: float = 1.0
     n: int = 64  # Sentences in a subset.
-    k: int = 16  # Neighbours of a query.
+    k: int = 32  # Neighbours of a query.
     weight: float | None = None  # Lambda. None adapts it to each token; 0 turns the memory off.
     temperature: float | None = None  # Tau. None uses the calibrated one.
     retrieval: str = "hybrid"

@@ -4,30 +4,22 @@ import functools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import kvstore
 
-from .decoding.scheduling import Decoded, Schedule
+from .checking.answers import Answer
+from .checking.ladder import climb
 from .errors import InputError
 from .metadata import Metadata, recipe_of
 from .models.model import Model, Piece
 from .progress import Progress, quiet
+from .result import Result
 from .retrieval.memory import Memory
 from .settings import Settings
 from .text import Split, split
 
 log = logging.getLogger("translate")
-
-
-class Answer(NamedTuple):
-    """What became of a text, or of one sentence of it: it was `stored` verbatim, or `decoded`."""
-
-    source: str
-    translation: str
-    stored: "kvstore.Sentence | None" = None
-    piece: Piece | None = None
-    decoded: Decoded | None = None
 
 
 class Translator:
@@ -63,22 +55,27 @@ class Translator:
 
     def translate(self, texts: Iterable[str], *, progress: Progress = quiet, **settings: Any) -> list[str]:
         """Return one translation for each text. Takes `preset` and the fields of `Settings`, such as `beam`."""
+        return [result.text for result in self.results(texts, progress=progress, **settings)]
+
+    def results(self, texts: Iterable[str], *, progress: Progress = quiet, **settings: Any) -> list[Result]:
+        """As `translate`, with each translation's origin, match, nearest pair, confidence and flags."""
         with self.store.snapshot() as view:
             return self.run(texts, self.memory(view, **settings), progress)[0]
 
     def memory(self, view: "kvstore.Snapshot", **settings: Any) -> Memory:
-        return Memory(view, Settings.resolve(Metadata.read(view).settings, **settings), self.model.device)
+        return Memory(view, Settings.resolve(Metadata.read(view).settings, **settings), self.model.device, self.model)
 
-    def run(self, texts: Iterable[str], memory: Memory, progress: Progress = quiet) -> tuple[list[str], list[Answer]]:
-        """Return the translations, and the answers for the distinct sentences that they were put together from."""
+    def run(
+        self, texts: Iterable[str], memory: Memory, progress: Progress = quiet
+    ) -> tuple[list[Result], list[Answer]]:
+        """Return the results, and the answers for the distinct sentences that they were put together from."""
         texts, piece = _checked(texts), functools.cache(self.model.piece)
         answers = _look_up(texts, memory)
         splits = {text: self._split(text, piece, whole=text in answers) for text in dict.fromkeys(texts)}
         sentences = list(dict.fromkeys(part for cut in splits.values() for part in cut.pieces))
         answers |= _look_up([text for text in sentences if text not in splits], memory)
         answers |= self._decode([piece(text) for text in sentences if text not in answers], memory, progress)
-        translations = [self._join(splits[text], answers) for text in texts]
-        return translations, [answers[text] for text in sentences]
+        return [self._join(splits[text], answers) for text in texts], [answers[text] for text in sentences]
 
     def _split(self, text: str, piece: Callable[[str], Piece], whole: bool) -> Split:
         if not text.strip():
@@ -88,23 +85,21 @@ class Translator:
         return split(text, self.model.recipe.source_lang, fits=lambda part: self.model.fits(piece(part)))
 
     def _decode(self, pieces: list[Piece], memory: Memory, progress: Progress) -> dict[str, Answer]:
-        answers: dict[str, Answer] = {}
-        for at, decoded in Schedule(self.model, memory, list(map(self.model.require_fit, pieces))).run():
-            piece, best = pieces[at], decoded.hypotheses[0]
-            translation = piece.restore(self.model.codec.decode(best.tokens))
-            answers[piece.text] = Answer(piece.text, translation, piece=piece, decoded=decoded)
-            if best.cut:
-                log.warning("The translation of %r reached its length limit and may be incomplete.", piece.text[:60])
-            progress("Translating", len(answers), len(pieces))
-        return answers
+        cases = climb(self.model, memory, list(map(self.model.require_fit, pieces)), progress)
+        for case in cases:
+            if case.best.hypothesis.cut:
+                log.warning("The translation of %r reached its length limit.", case.piece.text[:60])
+        return {case.piece.text: Answer.of(case, plain=not memory.adaptive) for case in cases}
 
-    def _join(self, cut: Split, answers: dict[str, Answer]) -> str:
-        return cut.join([answers[part].translation for part in cut.pieces], self.model.recipe.target_lang)
+    def _join(self, cut: Split, answers: dict[str, Answer]) -> Result:
+        parts = [answers[part].result for part in cut.pieces]
+        text = cut.join([part.text for part in parts], self.model.recipe.target_lang)
+        return Result.joined(text, parts, sizes=list(map(len, cut.pieces)))
 
 
 def _look_up(texts: Sequence[str], memory: Memory) -> dict[str, Answer]:
     found = zip(texts, memory.stored(texts), strict=True)
-    return {text: Answer(text, pair.text["target"], stored=pair) for text, pair in found if pair}
+    return {text: Answer.stored(text, pair) for text, pair in found if pair}
 
 
 def _checked(texts: Iterable[str]) -> list[str]:

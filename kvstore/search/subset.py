@@ -105,6 +105,16 @@ class Subset:
     def device(self) -> torch.device:
         return self._keys.device
 
+    @property
+    def values(self) -> torch.Tensor:
+        """(N,) the value of every row."""
+        return self._values[:-1]
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """(S + 1,) the first row of each sentence, in the order of the fetch."""
+        return self._offsets
+
     def select(self, subsets: Any) -> Self:
         """The subsets at these indices, which may repeat. No keys are copied."""
         picks = torch.as_tensor(subsets, dtype=torch.int64).to(self.device, non_blocking=True)

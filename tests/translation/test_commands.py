@@ -49,7 +49,26 @@ def test_translate_fills_a_catalogue(knnmt, store, tmp_path):
     head = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=UTF-8\\n"\n\nmsgid "Done"\nmsgstr "Fertig"\n\n'
     (tmp_path / "de.po").write_text(f'{head}msgid "This hive has %d frames."\nmsgstr ""\n')
     filled = knnmt("translate", store, "-i", tmp_path / "de.po").stdout
-    assert filled.startswith(head) and "#, fuzzy" in filled and 'msgstr "Diese Beute hat %d Rähmchen."' in filled
+    assert (
+        filled.startswith(head)
+        and "# subset-knn: " in filled
+        and "#, fuzzy" in filled
+        and 'msgstr "Diese Beute hat %d Rähmchen."' in filled
+    )
+
+
+def test_json_has_each_lines_result_and_strict_fails_on_a_flag(knnmt, store, tmp_path):
+    (tmp_path / "in").write_text(f"{PAIRS[0][0]}\n\nHives\n")
+    run = knnmt("translate", store, "-i", tmp_path / "in", "--json", "--weight", 0)
+    assert "length: line 1, line 3" in run.stderr and len(run.stdout.splitlines()) == 3
+    knnmt(
+        "translate", store, "-i", tmp_path / "in", "-o", tmp_path / "out", "--strict", "--weight", 0, fails="2 flagged"
+    )
+    assert len((tmp_path / "out").read_text().splitlines()) == 3
+    (tmp_path / "in").write_text(PAIRS[0][0])
+    line = json.loads(knnmt("translate", store, "-i", tmp_path / "in", "--json", "--strict").stdout)
+    assert line.pop("nearest")["target"] == line["text"]
+    assert line == {"text": PAIRS[0][1], "origin": "exact", "match": 100, "confidence": 1, "flags": []}
 
 
 def test_evaluate_reports_both_systems(knnmt, store):

@@ -7,8 +7,11 @@ from hypothesis import strategies as st
 from translate.decoding.guide import Neighbours
 from translate.decoding.scores import Scores
 from translate.fitting.calibration import Trial
+from translate.fitting.training import Sample, train
 from translate.metadata import Terms
-from translate.retrieval.mixing import Evidence, Mixer
+from translate.retrieval.combiner import Combiner
+from translate.retrieval.features import FEATURES
+from translate.retrieval.mixing import Ballot, Evidence, Mixer
 
 ROWS, VOCABULARY, K = 6, 20, 7
 
@@ -39,7 +42,9 @@ def test_a_fixed_mixer_is_the_papers_formula(seed):
         memory[r, evidence.neighbours.values[r, i]] += np.exp(-evidence.neighbours.distances[r, i] / 0.3)
     mass = memory.sum(1, keepdims=True)
     expected = np.where(mass > 0, 0.4 * memory / mass.clip(1e-30) + 0.6 * model, model)
-    np.testing.assert_allclose(Mixer(weight=0.4, temperature=0.3)(evidence).dense(scores).exp(), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        Mixer(weight=0.4, temperature=0.3)(evidence).mixture().dense(scores).exp(), expected, atol=1e-5
+    )
 
 
 @quick
@@ -47,7 +52,7 @@ def test_a_fixed_mixer_is_the_papers_formula(seed):
 @pytest.mark.parametrize("weight", [None, 0.5, 1.0])
 def test_the_mixture_is_a_distribution_whose_best_tokens_are_candidates(weight, seed):
     scores, evidence = case(seed)
-    mixture = Mixer(weight=weight)(evidence)
+    mixture = Mixer(weight=weight)(evidence).mixture()
     dense = mixture.dense(scores)
     np.testing.assert_allclose(dense.exp().sum(1), 1, atol=1e-5)
     assert dense[:, 0].isneginf().all()
@@ -59,6 +64,22 @@ def test_the_mixture_is_a_distribution_whose_best_tokens_are_candidates(weight, 
     asked = np.arange(ROWS) + 1
     model = scores.at(asked[:, None])[:, 0]
     np.testing.assert_allclose(mixture.log_probability(asked, model), dense[np.arange(ROWS), asked], atol=1e-5)
+
+
+def test_the_combiner_learns_which_neighbour_to_trust_and_its_loss_is_the_mixtures():
+    rng, rows = np.random.default_rng(0), 2048
+    features = torch.zeros(rows, 4, len(FEATURES))
+    right = torch.tensor(rng.integers(4, size=rows))[:, None] == torch.arange(4)
+    features[..., FEATURES.index("run")] = right.float()
+    sample = Sample(features, torch.full((rows, 4), -2.0), right, torch.full((rows,), -4.0))
+    prior = Combiner.of(None)
+    fitted = Combiner.of(train(prior, sample, epochs=20, rate=1e-2).layers())
+    assert sample.loss(fitted) < 0.1 < sample.loss(prior)
+
+    values, base = np.tile(np.arange(4), (rows, 1)), np.full((rows, 4), -4, np.float32)
+    odds = (sample.odds + prior(features)).exp().double().numpy()
+    mixture = Ballot(Neighbours(base, values, values, base), odds, odds[:, 0]).with_odds(odds).mixture()
+    assert -mixture.mixed[right].mean() == pytest.approx(sample.loss(prior).item(), abs=5e-3)
 
 
 def test_calibration_trusts_the_memory_as_far_as_it_is_right():

@@ -3,6 +3,9 @@
 import pytest
 
 import translate
+from translate.building.teaching import Lesson
+from translate.decoding.scheduling import Schedule
+from translate.fitting.observation import Observation
 from translate.reports.evaluation import score
 
 from .conftest import LANGUAGES, generate
@@ -35,6 +38,20 @@ def test_the_memory_improves_unseen_sentences(translator, fast):
 def test_unrelated_text_is_left_to_the_model(translator):
     texts = ["The government announced new taxes on Monday.", "She plays the violin in an orchestra."]
     assert translator.translate(texts) == translator.translate(texts, weight=0)
+
+
+def test_teacher_forcing_gives_the_mixture_that_decoding_gave(translator):
+    """So the combiner is fitted on the features that it is used with."""
+    with translator.store.snapshot() as view:
+        memory, piece = translator.memory(view), translator.model.piece(UNSEEN[1])
+        ((_, decoded),) = Schedule(translator.model, memory, [piece]).run()
+        found = decoded.hypotheses[0]
+        seen = Observation.of(
+            translator.model, [Lesson.of(translator.model, 0, piece.text, piece.source, found.tokens)]
+        )
+        mixture = memory.retrieve(seen.texts, seen.vectors).consult(seen.rows)
+    assert found.weight.max() > 0.5
+    assert mixture.log_probability(seen.targets, seen.base) == pytest.approx(found.mixed, abs=2e-3)
 
 
 def test_markup_survives_a_vocabulary_that_lacks_it(translator):

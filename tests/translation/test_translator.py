@@ -8,17 +8,24 @@ import kvstore
 import translate
 from translate.decoding.decoder import Decoder
 from translate.decoding.scheduling import Schedule
-from translate.text import placeholders
+from translate.text import Masked, placeholders
 
 from .conftest import LANGUAGES
 from .tiny import PAIRS, UNSEEN
 
 
+def attempts(translator, texts, **settings):
+    """The tokens of every attempt at each text. A random model's last one fails too, so the texts would say little."""
+    with translator.store.snapshot() as view:
+        answers = translator.run(texts, translator.memory(view, **settings))[1]
+    return [[attempt.hypothesis.tokens for attempt in answer.case.attempts] for answer in answers]
+
+
 @pytest.mark.parametrize("settings", [{}, {"preset": "paper"}, {"fast": True}, {"retrieval": "full"}, {"beam": 9}])
 def test_batched_equals_one_at_a_time(translator, settings):
-    alone = [translator.translate([text], **settings)[0] for text in UNSEEN[:5]]
-    assert translator.translate(UNSEEN[:5], **settings) == alone
-    assert translator.translate(UNSEEN[:5], batch_tokens=70, **settings) == alone
+    alone = [attempts(translator, [text], **settings)[0] for text in UNSEEN[:5]]
+    assert attempts(translator, UNSEEN[:5], **settings) == alone
+    assert attempts(translator, UNSEEN[:5], batch_tokens=70, **settings) == alone
 
 
 def test_every_sentence_as_the_subset_equals_full_search(translator):
@@ -42,7 +49,7 @@ def test_a_stored_source_returns_its_newest_translation_within_the_tags(translat
     assert translator.translate([source], tags="north") == ["Öffne <b>{name}</b>…"]
     for off in ({"weight": 0}, {"preset": "paper"}, {"exact": False}):
         with translator.store.snapshot() as view:
-            assert translator.run([source], translator.memory(view, **off))[1][0].stored is None
+            assert translator.run([source], translator.memory(view, **off))[1][0].case
     with translator.store.writer() as writer:
         writer.delete_tag("south")
     assert translator.translate([source]) == ["Öffne <b>{name}</b>…"]
@@ -70,18 +77,31 @@ def test_a_raw_store_refuses_what_it_would_have_to_truncate(tmp_path, checkpoint
         raw.translate(["hive " * 600])
 
 
-def test_an_output_cut_by_the_length_limit_is_reported(translator, caplog):
-    translator.translate(["Hives"], weight=0)
-    assert "length limit" in caplog.text
+def test_an_output_cut_by_the_length_limit_is_flagged_and_by_default_not_delivered(translator, caplog):
+    (plain,) = translator.results(["Hives"], weight=0)
+    assert "length" in plain.flags and plain.origin == "model" and "length limit" in caplog.text
+    with translator.store.writer() as writer:
+        for id in translator.store.ids():
+            writer.delete(id)
+    (result,) = translator.results(["Hives"])
+    assert (result.text, result.origin, result.confidence) == ("Hives", "source", 0)
+    assert {"length", "untranslated"} <= set(result.flags)
+
+
+def test_placeholders_beyond_repair_return_the_source_flagged(translator, monkeypatch):
+    monkeypatch.setattr(Masked, "repair", lambda *_: None)
+    for weight in (None, 0):
+        (result,) = translator.results(["This hive has %s frames."], weight=weight)
+        assert (result.text, result.origin) == ("This hive has %s frames.", "source") and "placeholders" in result.flags
 
 
 def test_batches_side_by_side_give_the_same_and_leave_the_threads_alone(translator):
     threads = torch.get_num_threads()
     try:
         torch.set_num_threads(1)
-        expected = translator.translate(UNSEEN)
+        expected = attempts(translator, UNSEEN)
         torch.set_num_threads(2)
-        assert translator.translate(UNSEEN, batch_tokens=2) == expected
+        assert attempts(translator, UNSEEN, batch_tokens=2) == expected
         with ThreadPoolExecutor(1) as later:
             assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
     finally:
@@ -138,12 +158,14 @@ def test_a_store_that_has_been_emptied_leaves_the_model_alone(translator):
     with translator.store.writer() as writer:
         for id in translator.store.ids():
             writer.delete(id)
-    assert translator.translate(UNSEEN[:2]) == translator.translate(UNSEEN[:2], weight=0)
+    assert [own[0] for own in attempts(translator, UNSEEN[:2])] == [
+        o[0] for o in attempts(translator, UNSEEN[:2], weight=0)
+    ]
 
 
 def test_a_store_without_its_lexical_index_uses_vectors(translator):
     translator.store.detach("lexical")
-    assert translator.translate(UNSEEN[:2], n=3) == translator.translate(UNSEEN[:2], n=3, retrieval="vectors")
+    assert attempts(translator, UNSEEN[:2], n=3) == attempts(translator, UNSEEN[:2], n=3, retrieval="vectors")
     with pytest.raises(kvstore.NotFound, match="no lexical index"):
         translator.translate(UNSEEN[:2], retrieval="bm25")
 

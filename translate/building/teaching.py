@@ -7,11 +7,13 @@ import numpy as np
 import torch
 
 from translate.decoding import batches
+from translate.decoding.scores import Scores
 from translate.models.codec import Source
 from translate.models.model import Model
 from translate.networks.interface import Reading, Tokens
 from translate.text import split
 
+SCORED_TOKENS = 768  # In a batch with logits, which have a row for every token.
 _CHARS_PER_TOKEN = 64  # No vocabulary reaches this, so longer text need not be tokenized to know its fate.
 
 
@@ -38,7 +40,7 @@ class Encoding(NamedTuple):
 def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
     """Treat the pairs as queries will be treated, and tokenize them. A pair that does not fit is left out whole."""
     codec, limits = model.codec, model.checkpoint
-    parts = [(i, source, target) for i, pair in enumerate(pairs) for source, target in _sentences(model, *pair)]
+    parts = [(i, source, target) for i, pair in enumerate(pairs) for source, target in sentence_pairs(model, *pair)]
     unfit = {i for i, *texts in parts if max(map(len, texts)) > _CHARS_PER_TOKEN * limits.target_limit}
     parts = [part for part in parts if part[0] not in unfit]
     seen = [model.masker.mask_pair(source, target) if model.masker else (source, target) for _, source, target in parts]
@@ -50,11 +52,18 @@ def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
 
 def force(reading: Reading, batch: Sequence[Lesson], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
     """Return the key of every value, packed, and if asked the logits. Forced positions are left out."""
-    keys, scores = reading.force([lesson.inputs for lesson in batch], logits)
+    keys, found = reading.force([lesson.inputs for lesson in batch], logits)
     if forced := len(batch[0].source.prefix) - 1:
         rows = np.flatnonzero(np.concatenate([np.arange(-forced, len(lesson.values)) for lesson in batch]) >= 0)
-        return keys[rows], None if scores is None else scores[rows]
-    return keys, scores
+        return keys[rows], None if found is None else found[rows]
+    return keys, found
+
+
+def scores(model: Model, reading: Reading, batch: Sequence[Lesson]) -> tuple[torch.Tensor, Scores]:
+    """The key of every value, and the base distribution at it."""
+    keys, logits = force(reading, batch, logits=True)
+    assert logits is not None
+    return keys, Scores.of(logits, unknown=model.codec.alphabet.unknown)
 
 
 def sizes(lessons: Sequence[Lesson]) -> list[int]:
@@ -88,7 +97,7 @@ def _joined(parts: list[Encoding]) -> Encoding:
     return Encoding(np.concatenate(keys), np.concatenate(values), np.mean(vectors, axis=0))
 
 
-def _sentences(model: Model, source: str, target: str) -> list[tuple[str, str]]:
+def sentence_pairs(model: Model, source: str, target: str) -> list[tuple[str, str]]:
     """A paragraph's sentences, where both sides split into equally many; otherwise the pair as it is."""
     if model.recipe.raw:
         return [(source, target)]

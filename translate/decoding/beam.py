@@ -68,11 +68,13 @@ class Beams:
         if length < self._prefixes.shape[1]:
             return np.arange(len(self.sentences))
         scores = self._rules.score(logits, self._policy.candidates, self._search.width == 1, self._histories())
-        rows = Rows(self.sentences, queries, scores)
+        rows = Rows.stepped(self.sentences, queries, scores, self._trace["token"])
         mixture = self._guide.consult(rows) if self._guide else Mixture.unguided(len(self.sentences))
         if self._search.random:
             scores = scores.only(mixture.dense(scores).exp().multinomial(1, generator=self._search.random))
         tokens, gains = mixture.candidates(scores)
+        if mixture.bonus is not None:
+            gains += mixture.bonus
         if self._search.random:
             gains = np.where(tokens == scores.tokens, gains, np.float32(-np.inf))
         picks, values, going = advance(

@@ -1,9 +1,12 @@
 """What the decoder tells a memory at each step, and what it gets back."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
+
+from translate.networks.interface import Tokens
 
 from .scores import Scores
 
@@ -14,6 +17,22 @@ class Rows(NamedTuple):
     sentences: np.ndarray  # (R,) ascending: which source of the batch each translates
     queries: torch.Tensor  # (R, D)
     scores: Scores
+    written: np.ndarray  # (R, T) each row's tokens so far, after the forced ones
+    lengths: np.ndarray  # (R,) how many of those count
+
+    @classmethod
+    def stepped(cls, sentences: np.ndarray, queries: torch.Tensor, scores: Scores, written: np.ndarray) -> "Rows":
+        return cls(sentences, queries, scores, written, np.full(len(written), written.shape[1]))
+
+    @classmethod
+    def forced(cls, targets: Sequence[Tokens], queries: torch.Tensor, scores: Scores) -> "Rows":
+        """A row for each token of each target."""
+        sizes = np.array([len(target) for target in targets])
+        present = np.arange(sizes.max()) < sizes[:, None]
+        table = np.zeros(present.shape, np.int64)
+        table[present] = np.concatenate(targets)
+        sentences, lengths = np.nonzero(present)
+        return cls(sentences.copy(), queries, scores, table[sentences], lengths.copy())
 
 
 class Neighbours(NamedTuple):
@@ -33,6 +52,7 @@ class Mixture(NamedTuple):
     memory: np.ndarray  # (R, k) the memory's probability of each value, summed over the neighbours that have it
     mixed: np.ndarray  # (R, k) log-probability of each value; -inf for padding and banned tokens
     keep: np.ndarray  # (R,) log(1 - lambda), which every other token's log-probability gains
+    bonus: np.ndarray | None = None  # What the beam adds to each of `candidates`, beside its log-probability.
 
     @classmethod
     def unguided(cls, rows: int) -> "Mixture":
@@ -54,11 +74,14 @@ class Mixture(NamedTuple):
         return np.maximum(found.max(1, initial=-np.inf), base + self.keep)
 
     def dense(self, scores: Scores) -> torch.Tensor:
-        """(R, V) log-probabilities."""
-        arrays = self.keep - scores.norms, self.neighbours.values, self.mixed
-        shift, values, mixed = (torch.from_numpy(array).to(scores.logits.device) for array in arrays)
-        columns = values.clamp(0, scores.logits.shape[1] - 1)
-        return (scores.logits + shift[:, None]).scatter_reduce_(1, columns, mixed, "amax")
+        """(R, V) log-probabilities, with the bonus."""
+        tokens, gains = self.candidates(scores)
+        arrays = self.keep - scores.norms, tokens, gains if self.bonus is None else gains + self.bonus
+        shift, listed, mixed = (torch.from_numpy(array).to(scores.logits.device) for array in arrays)
+        size = scores.logits.shape[1]  # Padding and spelled-out characters go to a spare column.
+        dense = torch.nn.functional.pad(scores.logits + shift[:, None], (0, 1))
+        columns = listed.masked_fill((listed < 0) | (listed > size), size)
+        return dense.scatter_reduce_(1, columns, mixed, "amax", include_self=False)[:, :size]
 
 
 class Guide(Protocol):

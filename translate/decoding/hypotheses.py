@@ -12,10 +12,8 @@ from .scores import Scores
 from .selection import COLUMN, ROW, TOKEN
 
 # One token of a beam. `place` is that of the nearest neighbour with this value, or -1.
-TRACE = np.dtype(
-    [("token", "i8"), ("place", "i8"), *((name, "f4") for name in ("base", "mixed", "memory", "weight", "distance"))],
-    align=True,
-)
+_FLOATS = "base", "mixed", "memory", "weight", "distance", "favourite_base"
+TRACE = np.dtype([*((name, "i8") for name in ("token", "place", "favourite")), *((name, "f4") for name in _FLOATS)])
 
 
 class Hypothesis(NamedTuple):
@@ -28,6 +26,8 @@ class Hypothesis(NamedTuple):
     mixed: np.ndarray  # Log-probability by the mixture
     memory: np.ndarray  # Probability by the memory alone
     weight: np.ndarray  # The memory's share
+    favourites: np.ndarray  # The token that the network alone would have taken,
+    favourite_base: np.ndarray  # and its log-probability.
     # The nearest neighbour that has this token, if any has: its pair's id, its position there, and its distance.
     pairs: list[str | None]
     positions: np.ndarray
@@ -47,6 +47,8 @@ class Hypothesis(NamedTuple):
             mixed=trace["mixed"],
             memory=trace["memory"],
             weight=trace["weight"],
+            favourites=trace["favourite"],
+            favourite_base=trace["favourite_base"],
             pairs=pairs.tolist(),
             positions=positions,
             distances=trace["distance"],
@@ -56,7 +58,18 @@ class Hypothesis(NamedTuple):
 def traced(past: np.ndarray, picks: np.ndarray, mixture: Mixture, scores: Scores) -> np.ndarray:
     """(R, T) traces -> (P, T + 1): for each pick among `mixture.candidates`, its row's trace and its own evidence."""
     trace = np.empty((len(picks), past.shape[1] + 1), TRACE)
-    _trace(trace, past, picks, scores.top, *mixture.neighbours, *mixture[1:])
+    _trace(
+        trace,
+        past,
+        picks,
+        scores.top,
+        scores.tokens,
+        *mixture.neighbours,
+        mixture.weight,
+        mixture.memory,
+        mixture.mixed,
+        mixture.keep,
+    )
     return trace
 
 
@@ -66,6 +79,7 @@ def _trace(
     past: np.ndarray,
     picks: np.ndarray,
     top: np.ndarray,
+    top_tokens: np.ndarray,
     distances: np.ndarray,
     values: np.ndarray,
     places: np.ndarray,
@@ -81,6 +95,7 @@ def _trace(
         for step in range(past.shape[1]):
             trace[at, step] = past[row, step]
         last.token, last.place = picks[at, TOKEN], -1
+        last.favourite, last.favourite_base = top_tokens[row, 0], top[row, 0]
         last.base = last.mixed = last.memory = last.weight = last.distance = 0
         if column >= k:
             last.base, last.weight = top[row, column - k], weight[row]

@@ -1,19 +1,28 @@
 """The memory as a logits processor, for callers who keep their own `generate`."""
 
+from collections import Counter
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
 import transformers
 
+from translate.checking.rivals import rivals_among
 from translate.errors import InputError
 from translate.models.checkpoint import fingerprint
+from translate.models.model import Piece
 from translate.networks.generic import GenericNetwork, KeyHook
+from translate.retrieval.contrast import Caution, Contrast, Pressure
+from translate.retrieval.matches import Match
 from translate.translator import Translator
 
-from .guide import Rows
+from .guide import Guide, Rows
 from .scores import Scores
+
+# `generate` allows no second attempt, so every sentence is held against its nearest stored variant from the start.
+_PRESSURE = Pressure(contrast=1.0, distrust=0.3, owed_digits=3.0)
+_CANDIDATES = 16  # Of the network's best tokens, so many can earn a bonus.
 
 
 class LogitsProcessor(transformers.LogitsProcessor):
@@ -37,13 +46,22 @@ class LogitsProcessor(transformers.LogitsProcessor):
             marks.require(own.recipe.fingerprint)
         self._pieces = [own.require_fit(own.piece(source)) for source in sources]
         self._sources = [piece.source for piece in self._pieces]
+        prompt = 0 if own.checkpoint.seq2seq else max(len(source.tokens) for source in self._sources)
+        self._skip = prompt + len(self._sources[0].prefix)  # Where a translation begins in `generate`'s sequences.
         with translator.store.snapshot() as view, torch.inference_mode():
             memory = translator.memory(view, **settings)
             if memory.settings.retrieval == "full":
                 raise InputError("A logits processor searches subsets; choose another retrieval than full.")
             reading = own.network().read([source.tokens for source in self._sources])
-            self._subsets = memory.retrieve(sources, own.vectors(reading, sources))
+            subsets = memory.retrieve(sources, own.vectors(reading, sources))
+        self._subsets, self._guide = subsets, cast(Guide, subsets)
+        self._cautions = list(map(self._caution, self._pieces, subsets.matches)) if memory.adaptive else None
         self._hook: KeyHook | None = None
+
+    def _caution(self, piece: Piece, matches: list[Match]) -> Caution:
+        return Caution(
+            [rival.piece.source for rival in rivals_among(self._model, piece, matches, Counter())], piece.text
+        )
 
     @property
     def inputs(self) -> dict[str, Any]:
@@ -60,10 +78,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
         return {"input_ids": tokens, "attention_mask": mask.long(), "max_new_tokens": limit, **settings}
 
     def decode(self, sequences: torch.Tensor) -> list[str]:
-        seq2seq = self._module.config.is_encoder_decoder
-        skip = len(self._sources[0].prefix) if seq2seq else 1 + max(len(source.tokens) for source in self._sources)
         each = len(sequences) // len(self._pieces)
-        rows = enumerate(sequences[:, skip:].tolist())
+        rows = enumerate(sequences[:, self._skip :].tolist())
         return [self._pieces[i // each].restore(self._model.codec.decode(row)) for i, row in rows]
 
     def __enter__(self) -> Self:
@@ -78,7 +94,12 @@ class LogitsProcessor(transformers.LogitsProcessor):
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
         if self._hook is None or len(scores) % len(self._sources):
             raise InputError("Use the processor inside its `with` block, on the batch of sources that it was made for.")
-        base = Scores.of(scores)
+        if input_ids.shape[1] < self._skip:  # This token is forced.
+            return scores
+        if input_ids.shape[1] == self._skip and self._cautions:
+            self._guide = Contrast(self._subsets, self._model, self._model.network(), self._cautions, _PRESSURE)
+        base = Scores.of(scores, _CANDIDATES)
         sentences = np.arange(len(scores)) // (len(scores) // len(self._sources))
-        mixture = self._subsets.consult(Rows(sentences, self._hook.keys[:, -1], base))
+        written = input_ids[:, self._skip :].cpu().numpy()
+        mixture = self._guide.consult(Rows.stepped(sentences, self._hook.keys[:, -1], base, written))
         return mixture.dense(base) + torch.from_numpy(base.norms).to(scores.device)[:, None]  # Keeps the total.

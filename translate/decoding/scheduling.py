@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
 
 from translate.models.model import Model, Piece
 from translate.networks.interface import Reading
+from translate.retrieval.contrast import Caution, Contrast, Pressure
+from translate.retrieval.matches import Match
 from translate.retrieval.memory import Memory
 from translate.retrieval.subsets import Subsets
 
 from . import batches
 from .beam import Search
 from .decoder import Decoder
+from .guide import Guide
 from .hypotheses import Hypothesis
 
 _USUAL_BEAM = 5  # That `Model.batch_tokens` is for. Wider beams get smaller batches.
@@ -23,6 +26,8 @@ _USUAL_BEAM = 5  # That `Model.batch_tokens` is for. Wider beams get smaller bat
 class Decoded(NamedTuple):
     hypotheses: list[Hypothesis]  # Best first.
     subset: list[str]  # The ids of the pairs that were searched, nearest first.
+    matches: list[Match]  # The first of those as text.
+    coverage: float
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,8 @@ class Schedule:
     model: Model
     memory: Memory
     pieces: Sequence[Piece]
+    cautions: Sequence[Caution] | None = None  # One for each piece, on a further attempt.
+    pressure: Pressure = field(default_factory=Pressure)
 
     def run(self, overlap: bool | None = None) -> Iterator[tuple[int, Decoded]]:
         """Yield each piece's index and output. With `overlap`, a thread prepares the next batch meanwhile."""
@@ -68,6 +75,7 @@ class Schedule:
         texts = [self.pieces[i].text for i in batch]
         return reading, self.memory.retrieve(texts, self.model.vectors(reading, texts))
 
+    @torch.inference_mode()
     def _search(self, batch: list[int], reading: Reading, subsets: Subsets | None) -> list[Decoded]:
         settings = self.memory.settings
         search = Search(
@@ -76,7 +84,15 @@ class Schedule:
             prune=settings.fast,
             length_ratio=self.memory.length_ratio,
         )
-        decoder, sources = Decoder(self.model.network(settings.fast)), [self.pieces[i].source for i in batch]
-        tickets = decoder.admit(reading, sources, rules=self.model.rules, search=search, guide=subsets)
+        network = self.model.network(settings.fast)
+        decoder, sources = Decoder(network), [self.pieces[i].source for i in batch]
+        guide: Guide | None = subsets
+        if subsets and self.cautions:
+            guide = Contrast(subsets, self.model, network, [self.cautions[i] for i in batch], self.pressure)
+        tickets = decoder.admit(reading, sources, rules=self.model.rules, search=search, guide=guide)
         ended = decoder.finish()
-        return [Decoded(ended[ticket], subsets.ids[at] if subsets else []) for at, ticket in enumerate(tickets)]
+        if not subsets:
+            return [Decoded(ended[ticket], [], [], 0.0) for ticket in tickets]
+        return list(
+            map(Decoded, map(ended.__getitem__, tickets), subsets.ids, subsets.matches, subsets.coverage.tolist())
+        )

@@ -9,21 +9,27 @@ import numpy as np
 
 import kvstore
 from translate.building.sampling import Reservoir
-from translate.building.teaching import lessons, sizes
+from translate.building.teaching import SCORED_TOKENS, lessons, sizes
 from translate.decoding import batches
 from translate.decoding.guide import Neighbours
 from translate.metadata import Calibration, Metadata, Terms, Tuned
 from translate.models.model import Model
 from translate.progress import Progress
+from translate.retrieval.combiner import Combiner
 from translate.retrieval.memory import Memory
 from translate.retrieval.mixing import Evidence, Mixer
 from translate.settings import Settings
 
-from .observation import BATCH_TOKENS, Observation
+from .observation import Observation
+from .training import Sample, train
 
-BUILD_TOKENS = 4000  # Target tokens that a build calibrates on.
+_MIXER_TOKENS = 4000  # Enough for a few coefficients.
+# The combiner learns from a quarter of the store's tokens, within these bounds. With fewer the prior is better, and
+# more gain nothing.
+_SHARE, _FEWEST_TOKENS, _MOST_TOKENS = 0.25, 8000, 40_000
+_EPOCHS, _RATE = 4, 2e-3  # Chosen on dev data.
 _RATIO_PAIRS = 256  # Enough for a steady median.
-_HELD_OUT_PAIRS = 1024  # Enough to fill a trial with short strings.
+_HELD_OUT_PAIRS = 4096  # Enough to fill a trial with short strings.
 _PULL = 10.0  # Of the prior, in nats a squared unit. It decides only where there are few tokens.
 # Held-out pairs are all in domain and none is stored, so they say little about the two extremes. These bounds
 # keep a key at distance zero decisive, and text that the store does not cover with the model.
@@ -66,7 +72,7 @@ class Trial:
 
     def loss(self, mixer: Mixer) -> float:
         """Negative log-likelihood, summed."""
-        return -float(mixer(self.evidence).log_probability(self.targets, self.base).sum(dtype=np.float64))
+        return -float(mixer(self.evidence).mixture().log_probability(self.targets, self.base).sum(dtype=np.float64))
 
     def perplexity(self, mixer: Mixer) -> float:
         return math.exp(min(self.loss(mixer) / len(self.targets), 700))
@@ -90,10 +96,25 @@ def refresh(store: kvstore.Store, model: Model, progress: Progress) -> None:
         return
     with store.snapshot() as view:
         examples = held_out(view)
-        (trial,) = trials(model, [Memory(view, Settings(), model.device)], examples, BUILD_TOKENS, progress)
+        (trial,) = trials(model, [Memory(view, Settings(), model.device, model)], examples, _MIXER_TOKENS, progress)
     taught = lessons(model, [example[:2] for example in examples[:_RATIO_PAIRS]])
     ratio = np.median([len(lesson.values) / max(1, lesson.source.size) for lesson in taught])
     save(store, trial.fit(), length_ratio=round(float(ratio), 3))
+    fit_combiner(store, model, examples, progress)
+
+
+def fit_combiner(store: kvstore.Store, model: Model, examples: Sequence[Example], progress: Progress) -> None:
+    """Adapt the prior to a store whose mixer and settings are saved, if the store is large enough."""
+    tokens = min(int(_SHARE * store.tokens), _MOST_TOKENS)
+    if tokens < _FEWEST_TOKENS:
+        return
+    with store.snapshot() as view:
+        memory = Memory(view, Settings.resolve(Metadata.read(view).settings), model.device, model)
+        taught = sample(model, memory, examples, tokens, progress)
+    layers = train(Combiner.of(None), taught, epochs=_EPOCHS, rate=_RATE).layers()
+    with store.writer(timeout=None) as writer:
+        old = Metadata.read(store)
+        replace(old, calibration=replace(old.calibration, combiner=layers)).write(store, writer)
 
 
 def save(store: kvstore.Store, mixer: Mixer, *, settings: Tuned | None = None, length_ratio: float = 0.0) -> None:
@@ -106,10 +127,10 @@ def save(store: kvstore.Store, mixer: Mixer, *, settings: Tuned | None = None, l
 
 def held_out(view: "kvstore.Snapshot") -> list[Example]:
     """A sample of stored pairs, each kept from finding any pair with its own source."""
-    sample: Reservoir[str] = Reservoir(_HELD_OUT_PAIRS)
+    drawn: Reservoir[str] = Reservoir(_HELD_OUT_PAIRS)
     for id in view.ids():
-        sample.offer(id)
-    texts = [view.get(id).text for id in sample.items]
+        drawn.offer(id)
+    texts = [view.get(id).text for id in drawn.items]
     twins = view.match("source", [text["source"] for text in texts])
     return [Example(text["source"], text["target"], ids) for text, ids in zip(texts, twins, strict=True)]
 
@@ -125,12 +146,20 @@ def trials(
     return [Trial.joined(column) for column in zip(*parts, strict=True)]
 
 
+def sample(model: Model, memory: Memory, examples: Sequence[Example], tokens: int, progress: Progress) -> Sample:
+    """What the combiner learns from, on the first examples that fill `tokens`."""
+    observations = _observations(model, examples, tokens, progress)
+    return Sample.joined(
+        [Sample.of(seen, memory.retrieve(seen.texts, seen.vectors, ids)) for seen, ids in observations]
+    )
+
+
 def _observations(
     model: Model, examples: Sequence[Example], tokens: int, progress: Progress
 ) -> Iterator[tuple[Observation, list[Collection[str]]]]:
     taught = lessons(model, [(example.source, example.target) for example in examples])
     taught = taught[: np.searchsorted(np.cumsum([len(lesson.values) for lesson in taught]), tokens) + 1]
     done = 0
-    for batch in batches.by_length(sizes(taught), BATCH_TOKENS):
+    for batch in batches.by_length(sizes(taught), SCORED_TOKENS):
         yield (Observation.of(model, [taught[i] for i in batch]), [examples[taught[i].pair].exclude for i in batch])
         progress("Calibrating", done := done + len(batch), len(taught))

@@ -6,14 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from translate.building.teaching import Lesson, force
+from translate.building.teaching import Lesson, scores
 from translate.decoding.guide import Rows
-from translate.decoding.scores import Scores
 from translate.models.model import Model
 from translate.retrieval.memory import Memory
 from translate.retrieval.mixing import Evidence
-
-BATCH_TOKENS = 768  # Bounds the logits, which have a row for every token.
 
 
 class Observation(NamedTuple):
@@ -30,11 +27,9 @@ class Observation(NamedTuple):
         texts = [lesson.text for lesson in lessons]
         reading = model.network().read([lesson.source.tokens for lesson in lessons])
         vectors = model.vectors(reading, texts)
-        queries, logits = force(reading, lessons, logits=True)
-        assert logits is not None
-        sentences = np.repeat(np.arange(len(lessons)), [len(lesson.values) for lesson in lessons])
-        rows = Rows(sentences, queries, Scores.of(logits, unknown=model.codec.alphabet.unknown))
-        return cls(texts, vectors, rows, np.concatenate([lesson.values for lesson in lessons]))
+        targets = [lesson.values for lesson in lessons]
+        rows = Rows.forced(targets, *scores(model, reading, lessons))
+        return cls(texts, vectors, rows, np.concatenate(targets))
 
     @property
     def base(self) -> np.ndarray:

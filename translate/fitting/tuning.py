@@ -41,6 +41,7 @@ def tune(translator: Translator, pairs: Pairs | None = None, *, progress: Progre
         progress("Fitting", done, len(candidates))
     perplexity, mixer, settings = best
     calibration.save(translator.store, mixer, settings=Tuned(**settings))
+    calibration.fit_combiner(translator.store, translator.model, examples, progress)
     figures = {"base": trials[0].perplexity(Mixer(weight=0)), "tuned": perplexity}
     return {"settings": settings, "tokens": len(trials[0].targets), "perplexity": figures}
 

@@ -7,9 +7,11 @@ from pathlib import Path
 import xxhash
 
 from translate.errors import InputError
+from translate.result import Review
 
 from .files import FilePath, plain_name, suffix
 from .languages import LanguagePair
+from .notes import Translate
 from .po import fill_po, read_mo, read_po
 from .records import Pair, Summary, Unit, blank_side, pair_id
 from .tables import read_json_lines, read_table
@@ -79,14 +81,15 @@ def can_fill(path: FilePath) -> bool:
 
 
 def fill(
-    path: FilePath, source_lang: str, target_lang: str, translate: Callable[[list[str]], list[str]]
+    path: FilePath, source_lang: str, target_lang: str, translate: Translate, review: Review | None = None
 ) -> tuple[bytes, int]:
     """Return a PO or XLIFF document with its untranslated entries filled, and their number.
 
-    Filled entries are marked as needing review, and all other bytes stay. The file is not written to.
+    Filled entries are marked as needing review, get their results as notes, and are counted in `review`.
+    All other bytes stay. The file is not written to.
     `translate` is called at most once, and must keep each text's placeholders.
     """
     if not can_fill(path):
         raise InputError(f"Cannot fill {path}; its name must end in one of {' '.join(_FILLERS)}.")
     languages = LanguagePair(source_lang, target_lang)
-    return _FILLERS[suffix(path)](path, languages, lambda texts: translate(texts) if texts else [])
+    return _FILLERS[suffix(path)](path, languages, lambda texts: translate(texts) if texts else [], review or Review())

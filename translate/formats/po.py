@@ -1,21 +1,26 @@
 """Reading and filling gettext catalogues."""
 
+import codecs
 import gettext
 import re
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 import polib
 
 from translate.errors import InputError
+from translate.result import Result, Review
 from translate.text import placeholders
 
+from . import notes
 from .files import FilePath, opened, raw_lines
 from .languages import LanguagePair
+from .notes import Translate
 from .po_syntax import Entry, Parser, quote
 from .records import Unit, pair_id
 
 _HINT = " A catalogue's source is English unless its header has an X-Source-Language field."
+_NOTE = f"# {notes.AUTHOR}:"
 
 
 class _Header:
@@ -95,7 +100,7 @@ def _units(entries: Iterable[Entry], languages: LanguagePair, path: FilePath) ->
             yield Unit(key, list(zip(*sides, strict=False)), "fuzzy" if fuzzy else None)
 
 
-def fill_po(path: FilePath, languages: LanguagePair, translate: Callable[[list[str]], list[str]]) -> tuple[bytes, int]:
+def fill_po(path: FilePath, languages: LanguagePair, translate: Translate, review: Review) -> tuple[bytes, int]:
     with opened(path) as file:
         lines = dict(raw_lines(file, path))
     parser = Parser(path)
@@ -109,7 +114,10 @@ def fill_po(path: FilePath, languages: LanguagePair, translate: Callable[[list[s
     outputs = dict(zip(texts, translate(texts), strict=True))
     newline = b"\r\n" if lines.get(1, b"").endswith(b"\r\n") else b"\n"
     for entry, forms in zip(todo, sources, strict=True):
-        written = _msgstr_lines(entry, [_same_ends(text, outputs[text]) for text in forms])
+        written = _msgstr_lines(entry, [_same_ends(text, notes.text_of(outputs[text])) for text in forms])
+        results = [output for text in dict.fromkeys(forms) if isinstance(output := outputs[text], Result)]
+        for result in results:
+            review.add(f"line {entry.first_line}", result)
         try:
             _rewrite(lines, entry, [line.encode(parser.encoding) for line in written], newline)
         except UnicodeEncodeError as error:
@@ -117,6 +125,8 @@ def fill_po(path: FilePath, languages: LanguagePair, translate: Callable[[list[s
                 f"{path}: its charset {parser.encoding} cannot hold {error.object[error.start]!r}; "
                 "convert it with msgconv --to-code=UTF-8."
             ) from error
+        comments = [f"{_NOTE} {line}" for result in results for line in notes.describe(result)]
+        _annotate(lines, entry, [comment.encode(parser.encoding, "replace") + newline for comment in comments])
     return b"".join(lines.values()), len(todo)
 
 
@@ -142,7 +152,20 @@ def _rewrite(lines: dict[int, bytes], entry: Entry, msgstr: list[bytes], newline
     lines.update(dict.fromkeys(range(entry.msgstr_line, entry.last_line), b""))
     lines[entry.last_line] = newline.join(msgstr) + ending
     if not entry.flags_line:
-        bom = b"\xef\xbb\xbf" if lines[entry.first_line].startswith(b"\xef\xbb\xbf") else b""
-        lines[entry.first_line] = bom + b"#, fuzzy" + newline + lines[entry.first_line].removeprefix(bom)
+        _insert(lines, entry.first_line, b"#, fuzzy" + newline)
     elif "fuzzy" not in entry.flags:
         lines[entry.flags_line] = lines[entry.flags_line].replace(b"#,", b"#, fuzzy,", 1)
+
+
+def _annotate(lines: dict[int, bytes], entry: Entry, comments: list[bytes]) -> None:
+    """Put translator comments above an entry, in the place of any that an earlier filling left."""
+    for number in range(entry.top_line, entry.first_line):
+        if lines[number].startswith(_NOTE.encode()):
+            lines[number] = b""
+    _insert(lines, entry.top_line, b"".join(comments))
+
+
+def _insert(lines: dict[int, bytes], number: int, text: bytes) -> None:
+    """Put whole lines before this one."""
+    bom = codecs.BOM_UTF8 if lines[number].startswith(codecs.BOM_UTF8) else b""
+    lines[number] = bom + text + lines[number].removeprefix(bom)

@@ -21,6 +21,7 @@ class Entry:
     strings: dict[str, str] = field(default_factory=dict)  # By keyword, such as "msgstr[0]".
     flags: set[str] = field(default_factory=set)
     obsolete: bool = False
+    top_line: int = 0  # Its very first, which may be a comment.
     flags_line: int = 0  # The last "#," line.
     first_line: int = 0  # The first "#|" line or keyword, before which flags belong.
     msgstr_line: int = 0
@@ -64,7 +65,7 @@ class Parser:
                 raise InputError(f"{self.name}: the header's charset {self.encoding} is not usable.") from None
 
     def _entry(self, block: list[tuple[int, bytes]]) -> Entry:
-        entry, chunks, keyword = Entry(), dict[str, list[str]](), None
+        entry, chunks, keyword = Entry(top_line=block[0][0]), dict[str, list[str]](), None
         for number, raw in block:
             line = decode(raw, self.name, number, self.encoding).strip()
             if not line.startswith("#") or line.startswith("#|"):

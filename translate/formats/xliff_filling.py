@@ -2,22 +2,20 @@
 
 import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable
-from xml.sax.saxutils import escape
+
+from translate.result import Result, Review
 
 from . import markup
 from .files import FilePath, opened
 from .languages import LanguagePair
 from .markup import Codes, Element, Inline, local_name
+from .notes import Translate, text_of
 from .xliff import REVIEW_1, REVIEW_2, Sides, declared_languages, is_empty, is_source_copy, segments
-from .xmledit import Document, with_attributes
+from .xliff_notes import write_notes
+from .xmledit import Document, escaped, with_attributes
 
-_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 
-
-def fill_xliff(
-    path: FilePath, languages: LanguagePair, translate: Callable[[list[str]], list[str]]
-) -> tuple[bytes, int]:
+def fill_xliff(path: FilePath, languages: LanguagePair, translate: Translate, review: Review) -> tuple[bytes, int]:
     with opened(path) as file:
         data = file.read()
     root = markup.parse(data, "xliff", path)
@@ -27,10 +25,17 @@ def fill_xliff(
     outputs = dict(zip(sources, translate([Codes().text(source) for source in sources]), strict=True))
     for holder, todo in work.items():
         version_2 = local_name(holder) == "segment"
-        contents = {s: _to_markup(outputs[s.source], Codes().parts(s.source), document, version_2) for s in todo}
+        contents = {
+            s: _to_markup(text_of(outputs[s.source]), Codes().parts(s.source), document, version_2) for s in todo
+        }
         _write_target(document, holder, contents, {} if version_2 else REVIEW_1)
         if version_2:
             document.set_attributes(holder, REVIEW_2)
+    results = {
+        holder: [output for segment in todo if isinstance(output := outputs[segment.source], Result)]
+        for holder, todo in work.items()
+    }
+    write_notes(document, results, review)
     for element in {declared_languages(holder)[0] for holder in work}:
         attribute = "trgLang" if element is root else "target-language"
         if not element.get(attribute):
@@ -78,7 +83,7 @@ def _write_target(document: Document, holder: Element, contents: dict[Sides, str
         name = f"{source.prefix}:target" if source.prefix else "target"
         space = {"xml:space": "preserve"} if 'xml:space="preserve"' in document.tags(source)[0] else {}
         written = f"{document.indent(last)}{with_attributes(f'<{name}>', space | mark)}{content}</{name}>"
-        document.replace(document.extents[last].end, document.extents[last].end, written)
+        document.insert(document.extents[last].end, written)
     else:
         (start, end), extent = document.tags(target), document.extents[target]
         document.replace(extent.start, extent.end, with_attributes(start, mark) + content + end)
@@ -99,7 +104,7 @@ def _to_markup(output: str, parts: list[Inline], document: Document, version_2: 
     def write(part: Inline) -> str:
         if part.element is None:
             point = (lambda char: f'<cp hex="{ord(char[0]):04X}"/>') if version_2 else (lambda char: "")
-            return _NOT_XML.sub(point, escape(part.text, {"\r": "&#13;"}))
+            return escaped(part.text, point)
         if part.edge:
             return document.tags(part.element)[part.edge == "end"]
         return document.text(document.extents[part.element].start, document.extents[part.element].end)

@@ -2,9 +2,10 @@
 
 import codecs
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 from xml.parsers import expat
-from xml.sax.saxutils import quoteattr
+from xml.sax.saxutils import escape, quoteattr
 
 from translate.errors import InputError
 
@@ -12,6 +13,7 @@ from .markup import Element
 
 _START_TAG = re.compile(rb"""<[^\s/>]++(?:[^"'>]++|"[^"]*+"|'[^']*+')*+>""")
 _ATTRIBUTE = re.compile(r"""\s+([^\s=]+)\s*=\s*(?:"[^"]*"|'[^']*')""")
+_NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _BYTE_ORDER = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be", b"<\0": "utf-16-le"}
 
 
@@ -78,6 +80,10 @@ class Document:
     def replace(self, start: int, end: int, text: str) -> None:
         self._edits.append((start, end, text))
 
+    def insert(self, at: int, text: str) -> None:
+        """Texts that are inserted at one place keep their order."""
+        self.replace(at, at, text)
+
     def set_attributes(self, element: Element, values: dict[str, str]) -> None:
         extent = self.extents[element]
         self.replace(extent.start, extent.content, with_attributes(self.text(*extent[:2]), values))
@@ -92,6 +98,11 @@ class Document:
 
     def to_bytes(self) -> bytes:
         return self.edited(0, len(self._data), self._edits).encode(self._encoding, "xmlcharrefreplace")
+
+
+def escaped(text: str, spell: Callable[[re.Match[str]], str] | str = "") -> str:
+    """Text as XML content. `spell` replaces the characters that XML cannot hold."""
+    return _NOT_XML.sub(spell, escape(text, {"\r": "&#13;"}))
 
 
 def with_attributes(start_tag: str, values: dict[str, str]) -> str:

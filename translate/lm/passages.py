@@ -102,9 +102,8 @@ class Passages:
     def observe(self, window: Window) -> Observation:
         """A line's vector is the state before its first token, so that retrieval sees nothing of the line."""
         queries, logits = self._run(window, logits=True)
-        sentences = np.repeat(np.arange(len(window.lines)), [len(line.tokens) for line in window.lines])
         texts, vectors = [line.before for line in window.lines], queries[window.starts].float().cpu().numpy()
-        rows = Rows(sentences, queries, Scores.of(logits[0].float()))
+        rows = Rows.forced([line.tokens for line in window.lines], queries, Scores.of(logits[0].float()))
         return Observation(texts, vectors, rows, np.array(window.tokens))
 
     @torch.inference_mode()

@@ -23,6 +23,20 @@ class Capitals:
         """Give each gap the missing capital whose context is best known, or else close it."""
         return re.sub(rf"(?<!\w)(\w*){GAP}(\w+)", self._mend, text).replace(GAP, "")
 
+    def correct(self, text: str, attested: str) -> str:
+        """Work out anew each missing capital whose word does not begin like one in `attested`.
+
+        The network reads all such letters as one token, so it may go on with "ffnen" after the memory's "Ä".
+        """
+
+        def check(word: re.Match[str]) -> str:
+            if (word[1] + word[2] + word[3][:_KNOWN]).lower() in attested.lower():
+                return word[0]
+            guess = self.fill(word[1] + GAP + word[3])
+            return guess if len(guess) == len(word[0]) else word[0]
+
+        return re.sub(rf"(?<!\w)(\w*?)([{''.join(self._missing)}])(\w+)", check, text) if self._missing else text
+
     def _mend(self, match: re.Match[str]) -> str:
         before, after = match.groups()
         if self._missing and ((before + after).isupper() or (not before and after.islower())):

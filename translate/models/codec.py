@@ -2,10 +2,12 @@
 
 import copy
 import functools
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 from transformers import GenerationConfig, PreTrainedTokenizerBase
 
 from translate.errors import ModelError
@@ -16,6 +18,8 @@ from . import prompts
 from .alphabet import Alphabet
 from .capitals import GAP, Capitals
 from .checkpoint import Checkpoint, output_limit
+
+_DIGITS = re.compile(r"\d+")
 
 
 class Source(NamedTuple):
@@ -95,17 +99,33 @@ class Codec:
         rows = [self.alphabet.spell_out(row, text, self._lacks) for row, text in zip(rows, texts, strict=True)]
         return [[*self._lead, *row, self.ends[0] if self._end is None else self._end] for row in rows]
 
-    def decode(self, values: Tokens) -> str:
+    def decode(self, values: Tokens, attested: Iterable[str] | None = None) -> str:
+        """With the `attested` texts that the memory drew on, a letter that it spelled into another word is checked."""
         end = next((at for at, value in enumerate(values) if value in self.ends), len(values))
         own = getattr(self.tokenizer, "target_encoder", None)  # Marian may have two vocabularies.
         letters = [own["e"], own["t"]] if own else self._target_tokenizer.convert_tokens_to_ids(["e", "t"])
         write = functools.partial(self.tokenizer.decode, skip_special_tokens=True, **self._decoding)
         values = values[: end + self._by_line]
+        spelled = not self._raw and max(values, default=0) >= self.alphabet.size
         if gaps := not self._raw and self.alphabet.unknown in values:
             values = [self.alphabet.size + ord(GAP) if value == self.alphabet.unknown else value for value in values]
         text = self.alphabet.write(values, write, letters)
+        if spelled and attested is not None:
+            text = self._capitals.correct(text, " ".join(attested))
         text = self._capitals.fill(text) if gaps else text
         return (text.partition("\n")[0] if self._by_line else text).strip()
+
+    @functools.cached_property
+    def digit_runs(self) -> dict[int, list[str]]:
+        """For each target token that writes digits, their runs."""
+        vocabulary = getattr(self.tokenizer, "target_encoder", None) or self._target_tokenizer.get_vocab()
+        named = (token for name, token in vocabulary.items() if _DIGITS.search(name) and token < self.alphabet.size)
+        return {token: runs for token in named if (runs := _DIGITS.findall(self.decode([token])))}
+
+    @functools.cached_property
+    def digits(self) -> np.ndarray:
+        """(V + 1,) which values write digits. The last entry stands for all that are spelled out."""
+        return np.isin(np.arange(self.alphabet.size + 1), list(self.digit_runs))
 
     def writable(self, char: str) -> bool:
         """False for a character that the vocabulary lacks, or a symbol that it turns into something else."""

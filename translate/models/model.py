@@ -11,7 +11,7 @@ import torch
 from translate.decoding.rules import Rules
 from translate.errors import InputError, ModelError
 from translate.metadata import AVGENC, RAW, TREATMENT, Recipe
-from translate.networks.interface import Network, Reading
+from translate.networks.interface import Network, Reading, Tokens
 from translate.text import Masked, Masker
 
 from .checkpoint import Checkpoint, absolute, pretrained
@@ -86,6 +86,11 @@ class Model:
         """Mask and tokenize a text, which need not fit."""
         masked = self.masker.mask(text) if self.masker else None
         return Piece(text, self.codec.sources([masked.text if masked else text])[0], masked)
+
+    def as_targets(self, texts: Sequence[str]) -> list[Tokens]:
+        """The tokens that would copy each source into a translation."""
+        rows = self.codec.targets([self.masker.mask(text).text if self.masker else text for text in texts])
+        return [row[:-1] for row in rows]
 
     def fits(self, piece: Piece) -> bool:
         return len(piece.source.tokens) <= self.checkpoint.source_limit

@@ -52,11 +52,11 @@ def measure(
     progress: Progress = quiet,
 ) -> dict[str, Any]:
     start = time.perf_counter()
-    outputs, answers = translator.run(sources, memory, progress)
+    results, answers = translator.run(sources, memory, progress)
     seconds = time.perf_counter() - start
-    tokens = sum(len(answer.decoded.hypotheses[0].tokens) for answer in answers if answer.decoded)
+    tokens = sum(len(answer.case.best.hypothesis.tokens) for answer in answers if answer.case)
     speed = {"seconds": seconds, "tokens_per_second": tokens / seconds}
-    return score(outputs, references, translator.model.recipe.target_lang) | speed
+    return score([result.text for result in results], references, translator.model.recipe.target_lang) | speed
 
 
 def score(outputs: Sequence[str], references: Sequence[str], language: str) -> dict[str, Any]:

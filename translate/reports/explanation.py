@@ -4,11 +4,12 @@ import math
 from typing import Any
 
 import kvstore
+from translate.checking.answers import Answer
 from translate.decoding.hypotheses import Hypothesis
 from translate.errors import InputError
 from translate.models.codec import Codec
 from translate.networks.interface import Tokens
-from translate.translator import Answer, Translator
+from translate.translator import Translator
 
 
 def explain(translator: Translator, text: str, *, pairs: int = 5, **settings: Any) -> dict[str, Any]:
@@ -16,21 +17,29 @@ def explain(translator: Translator, text: str, *, pairs: int = 5, **settings: An
     if not text.strip():
         raise InputError("There is nothing to explain in a blank text.")
     with translator.store.snapshot() as view:
-        (translation,), answers = translator.run([text], translator.memory(view, **settings))
+        (result,), answers = translator.run([text], translator.memory(view, **settings))
         sentences = [_sentence(view, translator.model.codec, answer, pairs) for answer in answers]
-    return {"source": text, "translation": translation, "sentences": sentences}
+    return {"source": text, "translation": result.text, "sentences": sentences}
 
 
 def _sentence(view: kvstore.Snapshot, codec: Codec, answer: Answer, pairs: int) -> dict[str, Any]:
-    report = {"source": answer.source, "translation": answer.translation, "exact": answer.stored is not None}
-    if not answer.decoded or not answer.piece:
-        return report | {"pairs": [_pair(view, answer.stored.id)] if answer.stored else [], "tokens": []}
-    best, masked = answer.decoded.hypotheses[0], answer.piece.masked
+    result, case = answer.result, answer.case
+    report: dict[str, Any] = {"source": answer.source, "translation": result.text, "exact": result.origin == "exact"}
+    report |= {
+        "origin": result.origin,
+        "match": result.match,
+        "confidence": result.confidence,
+        "flags": [*result.flags],
+    }
+    if not case:
+        return report | {"pairs": [_pair(view, result.nearest.id)] if result.nearest else [], "tokens": []}
+    best, masked = case.best.hypothesis, case.piece.masked
     if masked and masked.text != answer.source:
         report["masked"] = masked.text
-    nearest = dict.fromkeys(answer.decoded.subset or filter(None, best.pairs))  # Full search may have no subset.
+    if case.best is not case.attempts[0]:
+        report["rejected"] = case.attempts[0].text or ""
     tokens = [{"text": text, **_token(view, best, at)} for at, text in enumerate(_token_texts(codec, best.tokens))]
-    return report | {"pairs": [_pair(view, id) for id in list(nearest)[:pairs]], "tokens": tokens}
+    return report | {"pairs": [_pair(view, id) for id in case.attempts[0].decoded.subset[:pairs]], "tokens": tokens}
 
 
 def _pair(view: kvstore.Snapshot, id: str) -> dict[str, Any]:

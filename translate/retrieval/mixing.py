@@ -24,16 +24,37 @@ class Evidence(NamedTuple):
     coverage: np.ndarray  # (R,) how much of the row's source its nearest stored sources contain
 
 
+class Ballot(NamedTuple):
+    neighbours: Neighbours
+    votes: np.ndarray  # (R, k) each neighbour's share of the memory's say
+    weight: np.ndarray  # (R,) the memory's share of the mixture
+
+    @property
+    def odds(self) -> np.ndarray:
+        """(R, k) each neighbour's say against the network's."""
+        return self.votes * (self.weight / (1 - self.weight))[:, None]
+
+    def with_odds(self, odds: np.ndarray) -> "Ballot":
+        total = odds.sum(1)
+        return Ballot(self.neighbours, odds / total.clip(1e-30)[:, None], _MOST_WEIGHT * total / (1 + total))
+
+    def mixture(self) -> Mixture:
+        memory, mixed, keep = _blend(self.neighbours.values, self.neighbours.base, self.votes, self.weight)
+        return Mixture(self.neighbours, self.weight.astype(np.float32), memory, mixed, keep)
+
+
 @dataclass(frozen=True)
 class Mixer:
+    """Votes by distance, and a weight that is fixed or follows from a few coefficients."""
+
     scale: float = 1.0
     terms: Terms = field(default_factory=Terms)
     weight: float | None = None  # Fixes lambda.
     temperature: float | None = None  # Fixes tau, and leaves the votes to distance alone.
 
-    def __call__(self, evidence: Evidence) -> Mixture:
+    def __call__(self, evidence: Evidence) -> Ballot:
         found = evidence.neighbours
-        weight, memory, mixed, keep = _mix(
+        votes, weight = _vote(
             distances=found.distances,
             values=found.values,
             base=found.base,
@@ -44,11 +65,25 @@ class Mixer:
             fixed_weight=-1.0 if self.weight is None else float(self.weight),
             fixed_tau=float(self.temperature or 0),
         )
-        return Mixture(found, weight, memory, mixed, keep)
+        return Ballot(found, votes, weight)
 
 
 @njit(nogil=True, cache=True)
-def _mix(
+def shares(values: np.ndarray, votes: np.ndarray) -> np.ndarray:
+    """(R, k) for each neighbour, the votes of all that have its value."""
+    summed, by_token = np.empty_like(votes), np.empty(values.max() + 2)  # Padding takes the last entry.
+    for r in range(len(values)):
+        for value in values[r]:
+            by_token[value] = 0
+        for i, value in enumerate(values[r]):
+            by_token[value] += votes[r, i]
+        for i, value in enumerate(values[r]):
+            summed[r, i] = by_token[value]
+    return summed
+
+
+@njit(nogil=True, cache=True)
+def _vote(
     distances: np.ndarray,
     values: np.ndarray,
     base: np.ndarray,
@@ -58,31 +93,36 @@ def _mix(
     scale: float,
     fixed_weight: float,
     fixed_tau: float,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    rows, k = values.shape
-    weights, keep = np.zeros(rows, np.float32), np.zeros(rows, np.float32)
-    memory, mixed = np.zeros((rows, k), np.float32), np.full((rows, k), -np.inf, np.float32)
-    votes = np.empty(values.max() + 1)  # By token. Only the neighbours' entries are ever used.
-    for r in range(rows):
+) -> tuple[np.ndarray, np.ndarray]:
+    votes, weights, log_x = np.zeros(values.shape), np.zeros(len(values)), np.full(len(values), np.nan)
+    for r in range(len(values)):
         usable = np.flatnonzero((values[r] >= 0) & (base[r] > -np.inf))  # A banned token gets no vote.
         if not len(usable):
             continue
-        nearest, mass = distances[r, usable[0]], 0.0
-        log_x = math.log(nearest / scale + _NEAREST)
-        tau = fixed_tau if fixed_tau else scale * math.exp(terms.heat + terms.growth * log_x)
+        nearest = distances[r, usable[0]]
+        log_x[r] = math.log(nearest / scale + _NEAREST)
+        tau = fixed_tau if fixed_tau else scale * math.exp(terms.heat + terms.growth * log_x[r])
         trust = 0.0 if fixed_tau else terms.trust
         for i in usable:
-            votes[values[r, i]] = 0
-        for i in usable:
-            vote = math.exp((nearest - distances[r, i]) / tau + trust * max(base[r, i], _LEAST_BASE))
-            votes[values[r, i]] += vote
-            mass += vote
-        for i in usable:
-            memory[r, i] = votes[values[r, i]] / mass
-        odds = terms.bias + terms.distance * log_x + terms.agreement * memory[r].max()
+            votes[r, i] = math.exp((nearest - distances[r, i]) / tau + trust * max(base[r, i], _LEAST_BASE))
+        votes[r] /= votes[r].sum()
+    summed = shares(values, votes)
+    for r in range(len(values)):
+        if np.isnan(log_x[r]):
+            continue
+        odds = terms.bias + terms.distance * log_x[r] + terms.agreement * summed[r].max()
         odds += terms.confidence * math.exp(confidence[r]) + terms.coverage * math.log(coverage[r] + _LEAST_COVERAGE)
-        weight = fixed_weight if fixed_weight >= 0 else _MOST_WEIGHT / (1 + math.exp(-odds))
-        weights[r], keep[r] = weight, np.log(1 - weight)
-        for i in usable:
-            mixed[r, i] = np.log(weight * memory[r, i] + (1 - weight) * math.exp(np.float64(base[r, i])))
-    return weights, memory, mixed, keep
+        weights[r] = fixed_weight if fixed_weight >= 0 else _MOST_WEIGHT / (1 + math.exp(-odds))
+    return votes, weights
+
+
+@njit(nogil=True, cache=True)
+def _blend(
+    values: np.ndarray, base: np.ndarray, votes: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    memory, mixed = shares(values, votes).astype(np.float32), np.full(values.shape, -np.inf, np.float32)
+    for r, weight in enumerate(weights):
+        for i in range(values.shape[1]):
+            if values[r, i] >= 0:
+                mixed[r, i] = np.log(weight * memory[r, i] + (1 - weight) * math.exp(np.float64(base[r, i])))
+    return memory, mixed, np.log(1 - weights).astype(np.float32)

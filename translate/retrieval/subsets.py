@@ -1,6 +1,7 @@
 """The stored sentences that one batch searches, and each row's neighbours among their tokens."""
 
 import bisect
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,9 +10,14 @@ import torch
 import kvstore
 from translate.decoding.guide import Mixture, Neighbours, Rows
 
-from .mixing import Evidence, Mixer
+from .combiner import Combiner
+from .features import Features
+from .matches import Match
+from .mixing import Ballot, Evidence, Mixer
 from .scope import Scope
 
+# Nats. Likelihood overrates the memory for a beam search, where a copied token vouches for the next. Chosen on dev.
+_RESTRAINT = 0.5
 Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # Distances, values and places, each (R, k).
 
 
@@ -71,20 +77,36 @@ class AllKeys:
         return ids, np.array(positions)
 
 
+@dataclass(frozen=True)
 class Subsets:
     """The decoder's guide for one batch."""
 
-    def __init__(self, ids: list[list[str]], keys: Keys, coverage: np.ndarray, mixer: Mixer, k: int) -> None:
-        self.ids = ids  # For each sentence, its nearest stored ones.
-        self._keys, self._coverage, self._mixer, self._k = keys, coverage, mixer, k
+    keys: Keys
+    ids: list[list[str]]  # For each sentence, its nearest stored ones.
+    matches: list[list[Match]]  # The first of those as text.
+    coverage: np.ndarray  # (B,)
+    mixer: Mixer
+    k: int
+    features: Features | None = None
+    combiner: Combiner | None = None
 
     def evidence(self, rows: Rows) -> Evidence:
-        distances, values, places = self._keys.search(rows.queries, rows.sentences, self._k)
+        distances, values, places = self.keys.search(rows.queries, rows.sentences, self.k)
         neighbours = Neighbours(distances, values, places, rows.scores.at(values))
-        return Evidence(neighbours, rows.scores.top[:, 0].copy(), self._coverage[rows.sentences])
+        return Evidence(neighbours, rows.scores.top[:, 0].copy(), self.coverage[rows.sentences])
+
+    def plain_ballot(self, rows: Rows) -> Ballot:
+        return self.mixer(self.evidence(rows))
+
+    def ballot(self, rows: Rows) -> Ballot:
+        plain = self.plain_ballot(rows)
+        if not (self.features and self.combiner):
+            return plain
+        corrections = self.combiner(torch.from_numpy(self.features(rows, plain))).numpy()
+        return plain.with_odds(plain.odds * np.exp(corrections - _RESTRAINT))
 
     def consult(self, rows: Rows) -> Mixture:
-        return self._mixer(self.evidence(rows))
+        return self.ballot(rows).mixture()
 
     def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
-        return self._keys.origins(places)
+        return self.keys.origins(places)

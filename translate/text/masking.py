@@ -28,6 +28,11 @@ class Masked:
 
     def restore(self, output: str) -> str:
         """Unmask a translation of `text`. The result has exactly the source's placeholders."""
+        repaired = self.repair(output)
+        return self._source if repaired is None else repaired
+
+    def repair(self, output: str) -> str | None:
+        """As `restore`, but None where that would have to return the source."""
         return fill_slots(output, self._slots, self._source, self._head, self._tail)
 
 

@@ -35,8 +35,8 @@ class Slot:
     place: float  # 0 at the start of the source, 1 if only closing punctuation follows.
 
 
-def fill_slots(output: str, slots: list[Slot], source: str, head: str, tail: str) -> str:
-    """Return `output`, between `head` and `tail`, with each slot once and no other placeholder."""
+def fill_slots(output: str, slots: list[Slot], source: str, head: str, tail: str) -> str | None:
+    """Return `output`, between `head` and `tail`, with each slot once and no other placeholder, if that can be."""
     output = _PROSE_SIGN.sub(lambda sign: _STAND_INS[sign[0]], output)
     prose = _BETWEEN_MASKS.sub(lambda text: PLACEHOLDER.sub("", text[0]), output)
     if printf := _is_printf(source):
@@ -47,7 +47,7 @@ def fill_slots(output: str, slots: list[Slot], source: str, head: str, tail: str
         text = head + _assemble(gaps, _legal_order([slots[i] for i in order], slots), strict) + tail
         if _agrees(text, source):
             return _write_signs(text, source, printf)
-    return source
+    return None
 
 
 def _is_printf(source: str) -> bool:

@@ -1,0 +1,54 @@
+import pytest
+
+from translate.text import checks, is_variant, words
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "wrong"),
+    [
+        ("6 to 12 hours", "6-24 Stunden", 2),
+        ("1,000.5 mg on 01/02", "1.000,5 mg am 1.2.", 0),
+        ("2800 IU", "2 800 UI", 0),
+        ("items 1,2,3", "Punkte 1, 2, 3", 0),
+        ("Room 42", "غرفة ٤٢", 0),
+        ("5 and 5", "5", 1),
+        ("Meetings", "(2) Tagungen", 1),
+    ],
+)
+def test_numbers_may_change_their_form_but_not_their_value(source, output, wrong):
+    assert checks.wrong_numbers(source, output) == wrong
+
+
+@pytest.mark.parametrize(
+    ("source", "output", "loops"),
+    [
+        ("30 minutes", "0 0 0 0 0", True),
+        ("Save it", "die Datei, die Datei, die Datei", True),
+        ("Save it", "保存保存保存保存", True),
+        ("Shut it", "Machen Sie das Fenster zu. Machen Sie das Fenster zu.", True),
+        ("No, no, no, no!", "Nein, nein, nein, nein!", False),
+        ("Those who", "die die die Regeln kennen", False),
+        ("Index ......", "Inhalt ..........", False),
+    ],
+)
+def test_a_loop_repeats_what_the_source_does_not(source, output, loops):
+    assert checks.loops(source, output) == loops
+
+
+def test_empty_and_untranslated_text():
+    assert checks.is_empty("OK", " .") and not checks.is_empty("...", "…")
+    assert checks.is_untranslated("Open the file %s", "open the file %s.")
+    assert not checks.is_untranslated("OK %s https://example.org/a/b", "OK %s https://example.org/a/b")
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "variant"),
+    [
+        ("Enable", "Disable", True),
+        ("Open the file.", "Open the file, unless the weather is bad or your neighbour calls.", True),
+        ("ファイルを開きます", "ファイルを開きません", True),
+        ("She plays the violin in an orchestra.", "Select the frames that you want to replace.", False),
+    ],
+)
+def test_variants(one, other, variant):
+    assert is_variant(words(one), words(other)) == variant

@@ -1,0 +1,54 @@
+"""One try at translating a piece, and the faults that show in it."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Self
+
+from translate.decoding.hypotheses import Hypothesis
+from translate.decoding.scheduling import Decoded
+from translate.models.model import Model, Piece
+from translate.retrieval.memory import Memory
+from translate.text import MASK, checks
+
+# Usual lengths lie within this factor of the expected one, once both are padded by a few tokens for short texts.
+_LENGTH_FACTOR, _LENGTH_PADDING = 1.8, 6
+
+
+@dataclass(frozen=True)
+class Attempt:
+    piece: Piece
+    decoded: Decoded
+    hypothesis: Hypothesis
+    text: str | None  # None if its placeholders cannot be repaired.
+    flags: frozenset[str]
+    wrong_numbers: int
+    unusable: bool  # Empty, looping, cut off or beyond repair.
+    suspect: bool = False  # It may be the translation of a stored source.
+
+    @classmethod
+    def of(cls, model: Model, memory: Memory, piece: Piece, decoded: Decoded, hypothesis: Hypothesis) -> Self:
+        seen = piece.masked.text if piece.masked else piece.text
+        output = model.codec.decode(hypothesis.tokens, attested=(match.target for match in decoded.matches))
+        text = piece.masked.repair(output) if piece.masked else output
+        wrong = checks.wrong_numbers(piece.text, text) if text else 0
+        short, looping = hypothesis.cut or checks.is_empty(seen, output), checks.loops(seen, output)
+        expected = (memory.fitted.length_ratio or 1) * piece.source.size
+        ratio = (len(hypothesis.tokens) + _LENGTH_PADDING) / (expected + _LENGTH_PADDING)
+        failed = {
+            "numbers": wrong > 0,
+            "placeholders": text is None or bool(piece.masked and _masks(output) != _masks(seen)),
+            "length": short or not 1 / _LENGTH_FACTOR < ratio < _LENGTH_FACTOR,
+            "repetition": looping,
+            "untranslated": checks.is_untranslated(piece.text, text or ""),
+        }
+        flags = frozenset(name for name, found in failed.items() if found)
+        return cls(piece, decoded, hypothesis, text, flags, wrong, unusable=short or looping or text is None)
+
+    @property
+    def faults(self) -> tuple[int, int, int, int]:
+        """The gravest first. Text that stays as it is may well be right, so that is only reported."""
+        return self.unusable, self.suspect, self.wrong_numbers, len(self.flags - {"untranslated", "numbers"})
+
+
+def _masks(text: str) -> Counter[str]:
+    return Counter(MASK.findall(text))

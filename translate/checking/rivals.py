@@ -1,0 +1,111 @@
+"""Whether a translation follows a stored source, a *rival*, in the place of its own.
+
+The network reads the translation once more, with the rival as its source. A token's *lead* is how many nats likelier
+it then is. The memory's wording has none, since the network finds it as odd for one source as for the other. A
+translation that carries the difference between the two has a lead far below zero.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from translate.building import teaching
+from translate.decoding import batches
+from translate.models.model import Model, Piece
+from translate.networks.interface import Network
+from translate.retrieval.matches import Match
+from translate.text import is_variant, reverted, similarity, words
+
+from .attempt import Attempt
+
+# Chosen on dev data. All but the count of differences are in nats.
+_HELP = 0.3  # Where the memory adds less to a token, the network would have written it anyway.
+_TERM = 3.0  # Where it adds more, the token is a wording that the network does not know.
+_PER_WORD, _MOST_OWED = 0.6, 3.0  # Each word that only the source has must show by this much, up to a limit.
+_MOST_APART = 3  # Differences that are tried one by one. More mean another sentence, not an edit.
+_TOLERANCE = 0.6  # What differences without meaning, such as a comma, stay under.
+
+
+class Rival(NamedTuple):
+    piece: Piece
+    target: str  # Of the stored pair that it comes from.
+
+
+def rivals_of(model: Model, attempt: Attempt) -> list[Rival]:
+    """None if the memory changed nothing."""
+    found = attempt.hypothesis
+    helped: Counter[str | None] = Counter()
+    for id, gain in zip(found.pairs, (found.mixed - found.base).tolist(), strict=True):
+        helped[id] += gain if gain > _HELP else 0
+    return rivals_among(model, attempt.piece, attempt.decoded.matches, helped) if helped.total() else []
+
+
+def rivals_among(model: Model, piece: Piece, matches: Sequence[Match], helped: Counter[str | None]) -> list[Rival]:
+    """Of the stored variants of a source, the nearest, and the one whose pair `helped` by the most nats.
+
+    There are none if this very source is stored. One difference that shows could hide another that does not, so
+    a nearest variant with a few gives a rival for each.
+    """
+    own = words(piece.text)
+    variants = [
+        (similarity(own, theirs), helped[match.id], source, target)
+        for match in matches
+        for source, target in teaching.sentence_pairs(model, match.source, match.target)
+        if is_variant(own, theirs := words(source))
+    ]
+    nearest = [found[2:] for found in sorted(variants)[-1:]]
+    helper = [found[2:] for found in sorted(variants, key=lambda found: found[1])[-1:] if found[1]]
+    if any(model.piece(source).source == piece.source for source, _ in nearest):
+        return []
+    texts = dict(nearest + helper)
+    for source, target in nearest:
+        if 1 < len(singly := reverted(piece.text, source)) <= _MOST_APART:
+            del texts[source]
+            texts |= dict.fromkeys(singly, target)
+    rivals = [Rival(model.piece(source), target) for source, target in texts.items()]
+    return [rival for rival in rivals if model.fits(rival.piece) and rival.piece.source != piece.source]
+
+
+def suspected(model: Model, network: Network, trials: Sequence[tuple[Attempt, Rival]]) -> list[bool]:
+    """For each attempt and rival, whether the difference between the sources fails to show."""
+    taught = [
+        teaching.Lesson.of(model, at, rival.piece.text, rival.piece.source, attempt.hypothesis.tokens)
+        for at, (attempt, rival) in enumerate(trials)
+    ]
+
+    @torch.inference_mode()
+    def work(indices: list[int]) -> list[bool]:
+        batch, found = [taught[at] for at in indices], [trials[at][0].hypothesis for at in indices]
+        scores = teaching.scores(model, network.read([lesson.source.tokens for lesson in batch]), batch)[1]
+        theirs = scores.at(np.concatenate([np.stack([own.tokens, own.favourites], 1) for own in found]))
+        parts = np.split(theirs, np.cumsum([len(own.tokens) for own in found])[:-1])
+        return [_is_suspect(model, *trials[at], part) for at, part in zip(indices, parts, strict=True)]
+
+    return batches.in_batches(work, teaching.sizes(taught), teaching.SCORED_TOKENS, model.device)
+
+
+def _is_suspect(model: Model, attempt: Attempt, rival: Rival, theirs: np.ndarray) -> bool:
+    """`theirs` (T, 2) are the log-probabilities, given the rival, of each token and of the network's favourite."""
+    found = attempt.hypothesis
+    added = Counter(filter(str.isalnum, words(attempt.piece.text))) - Counter(words(rival.piece.text))
+    lead = (theirs[:, 0] - found.base).sum()
+    # Where the memory overruled a token that only the source calls for, the rest must make up for it.
+    overruled = (found.favourite_base - theirs[:, 1]) * (found.favourites != found.tokens)
+    if lead + max(overruled.max(), min(_PER_WORD * added.total(), _MOST_OWED)) <= _TOLERANCE:
+        return False
+    return not _has_term(model, attempt, rival, added.keys())
+
+
+def _has_term(model: Model, attempt: Attempt, rival: Rival, added: Collection[str]) -> bool:
+    """Whether other pairs gave the `added` words a wording of their own, which the network cannot recognise."""
+    found, (stored,) = attempt.hypothesis, model.as_targets([rival.target])
+    givers = {
+        id
+        for id, token, gain in zip(found.pairs, found.tokens, found.mixed - found.base, strict=True)
+        if gain > _TERM and token not in stored
+    }
+    known = {word for match in attempt.decoded.matches if match.id in givers for word in match.words}
+    return bool(added) and known.issuperset(added)

@@ -1,0 +1,29 @@
+"""What a filled document says about each translation, in words that a reviewer reads."""
+
+import json
+from collections.abc import Callable, Sequence
+
+from translate.result import Result, StoredPair
+
+AUTHOR = "subset-knn"
+_USEFUL_MATCH = 50  # CAT tools show no match below this either.
+
+# Translates a document's texts. Plain strings are written without a note.
+Translate = Callable[[list[str]], Sequence[Result | str]]
+
+
+def text_of(output: Result | str) -> str:
+    return output if isinstance(output, str) else output.text
+
+
+def useful_match(result: Result) -> StoredPair | None:
+    return result.nearest if result.origin != "exact" and result.match >= _USEFUL_MATCH else None
+
+
+def describe(result: Result) -> list[str]:
+    """Lines without line breaks in them."""
+    flags = f", check {' and '.join(result.flags)}" if result.flags else ""
+    lines = [f"{result.origin}, {result.match}% match, confidence {result.confidence:.2f}{flags}"]
+    if pair := useful_match(result):
+        lines.append("nearest: " + " -> ".join(json.dumps(t, ensure_ascii=False) for t in (pair.source, pair.target)))
+    return lines
