@@ -6,6 +6,7 @@ The stores that are measured are quantised copies of those, alone or merged.
 
 import argparse
 import itertools
+import json
 import shutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from translate.progress import quiet
 MODEL: dict[str, Any] = {"model": "google-t5/t5-small", "source_lang": "en", "target_lang": "de"}
 DOMAINS = "it", "medical", "law", "koran", "subtitles"
 STORED_PAIRS = 50_000
+TEST_LINES = 1000  # All of each test set but news.
 
 
 @dataclass(frozen=True)
@@ -33,16 +35,16 @@ class Corpora:
     def pairs(self, domain: str, split: str, count: int) -> Iterator[Pair]:
         return itertools.islice(read_aligned(*(self.data / domain / f"{split}.{end}" for end in ("en", "de"))), count)
 
-    def test(self, domain: str, count: int) -> tuple[list[str], list[str]]:
+    def test(self, domain: str, count: int = TEST_LINES) -> tuple[list[str], list[str]]:
         pairs = list(self.pairs(domain, "test", count))
         return [pair.source for pair in pairs], [pair.target for pair in pairs]
 
     def kept(self, name: str, make: Callable[[Path], object]) -> Path:
-        """The store of this name, made if it is not there yet."""
+        """The store or file of this name, made if it is not there yet."""
         path, draft = self.stores / name, self.stores / f"{name}.draft"
         if not path.exists():
             shutil.rmtree(draft, ignore_errors=True)
-            self.stores.mkdir(parents=True, exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             make(draft)
             draft.rename(path)
         return path
@@ -58,6 +60,20 @@ class Corpora:
         return self.kept(
             domain, lambda path: _quantised(path, [self.float16(d) for d in (DOMAINS if domain == "all" else [domain])])
         )
+
+    def copy(self, domain: str, path: Path) -> Path:
+        return Path(shutil.copytree(self.store(domain), path))
+
+    def results(self, store: Path, domain: str, **settings: Any) -> list[translate.Result]:
+        """A whole test set's results. They are kept in `results/`, which must be removed when the code changes."""
+
+        def make(path: Path) -> None:
+            with translate.Translator.open(store) as translator:
+                found = translator.results(self.test(domain)[0], **settings)
+            path.write_text(json.dumps([vars(result) | {"nearest": None} for result in found]))
+
+        name = "-".join(map(str, [*store.relative_to(self.stores).parts, domain, *itertools.chain(*settings.items())]))
+        return [translate.Result(**fields) for fields in json.loads(self.kept(f"results/{name}", make).read_text())]
 
     def small(self, domain: str) -> Path:
         """A store of a domain's first 80 pairs."""

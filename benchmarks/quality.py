@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import shutil
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,6 @@ from translate.formats import read_lines
 from translate.metadata import Metadata
 from translate.models.model import sentence_encoder
 from translate.reports.evaluation import measure
-from translate.text import placeholders
 
 from . import corpora, fast_knnmt, report
 from .corpora import DOMAINS, Corpora
@@ -90,29 +88,10 @@ def systems(data: Corpora) -> None:
     _plot(rows, data.stores / "quality-speed.svg")
 
 
-def domains(data: Corpora) -> None:
-    """the first 300 test lines of each domain, on its own store and on one that holds all five"""
-
-    def rows() -> Iterator[tuple[Any, ...]]:
-        for domain in DOMAINS:
-            own = data.store(domain)
-            yield domain, "base model", *_measured(data, own, domain, weight=0)
-            for where, store in [("own store", own), ("all five", data.store("all"))]:
-                yield domain, f"paper, {where}", *_measured(data, store, domain, **PAPER)
-                yield domain, f"defaults, {where}", *_measured(data, store, domain)
-        for name, settings in [("base model", {"weight": 0}), ("paper, it store", PAPER), ("defaults, it store", {})]:
-            yield "news", name, *_measured(data, data.store("it"), "news", **settings)
-
-    report.table(["test set", "system", *COLUMNS], rows())
-
-
-def markup(data: Corpora) -> None:
-    """how many `it` test lines with placeholders keep exactly their source's"""
-    sources = [source for source in data.test("it", 1000)[0] if placeholders(source)]
-    with translate.Translator.open(data.store("it")) as translator:
-        outputs = translator.translate(sources)
-    kept = sum(Counter(placeholders(a)) == Counter(placeholders(b)) for a, b in zip(sources, outputs, strict=True))
-    print(f"{kept} of {len(sources)} keep them; {sum(map(str.__eq__, sources, outputs))} come out unchanged")
+def merged(data: Corpora) -> None:
+    """the first 300 test lines of each domain, on one store that holds all five"""
+    rows = ((domain, *_measured(data, data.store("all"), domain, all_tags=True)) for domain in DOMAINS)
+    report.table(["test set", *COLUMNS], rows)
 
 
 def lm(data: Corpora) -> None:
@@ -150,4 +129,4 @@ def _plot(rows: list[tuple[Any, ...]], path: Path) -> None:
 
 
 if __name__ == "__main__":
-    corpora.run(__doc__, {each.__name__: each for each in (stores, systems, domains, markup, lm)})
+    corpora.run(__doc__, {each.__name__: each for each in (stores, systems, merged, lm)})

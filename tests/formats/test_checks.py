@@ -1,6 +1,6 @@
 import pytest
 
-from translate.text import checks, is_variant, words
+from translate.text import checks, is_variant, reverted, words
 
 
 @pytest.mark.parametrize(
@@ -33,6 +33,15 @@ def test_numbers_may_change_their_form_but_not_their_value(source, output, wrong
 )
 def test_a_loop_repeats_what_the_source_does_not(source, output, loops):
     assert checks.loops(source, output) == loops
+
+
+def test_each_difference_is_reverted_by_itself():
+    assert reverted("Do not take 3 pills, ever", "Take 2 pills ever again") == [
+        "take 3 pills, ever",
+        "Do not take 2 pills, ever",
+        "Do not take 3 pills, ever again",
+    ]
+    assert reverted("不要打开文件", "打开目录") == ["打开文件", "不要打开目录"]
 
 
 def test_empty_and_untranslated_text():

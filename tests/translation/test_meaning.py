@@ -42,6 +42,11 @@ def test_what_differs_from_a_stored_source_reaches_the_output(translator, solvab
     assert [output for case, output in zip(solvable, outputs, strict=True) if not holds(case, output)] == []
 
 
+def test_one_edit_does_not_hide_another(translator):
+    (output,) = translator.translate(["The update was not completed before the restart."])
+    assert "nicht" in output and "Sicherung" not in output
+
+
 def test_the_papers_method_is_left_as_it_is_and_flagged(translator):
     (result,) = translator.results(["Tighten the wheel nuts to 140 Nm."], preset="paper", weight=0.99)
     assert "110" in result.text and result.flags == ("numbers",)

@@ -54,6 +54,11 @@ def test_teacher_forcing_gives_the_mixture_that_decoding_gave(translator):
     assert mixture.log_probability(seen.targets, seen.base) == pytest.approx(found.mixed, abs=2e-3)
 
 
+def test_a_term_from_another_pair_counts_as_the_difference_showing(translator):
+    outputs = translator.translate([UNSEEN[2], UNSEEN[9]])
+    assert outputs == ["Prüfe den Brutraum auf Weiselzellen.", "Zähle die Rähmchen im Brutraum."]
+
+
 def test_markup_survives_a_vocabulary_that_lacks_it(translator):
     assert translator.translate(["<b>Alpha</b>"]) == ["<b>Alpha</b>"]
     (output,) = translator.translate(["Copy {count} files to C:\\Temp as <i>%s</i>"])

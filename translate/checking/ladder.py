@@ -13,7 +13,7 @@ from translate.progress import Progress, quiet
 from translate.retrieval.contrast import Caution, Pressure
 from translate.retrieval.memory import Memory
 
-from .attempt import Attempt
+from .attempt import Attempt, coins
 from .rivals import Rival, rivals_of, suspected
 
 # Chosen on dev data. The gentler step mends three cases in four, and keeps more of the memory's wording.
@@ -69,7 +69,8 @@ def _attempt(schedule: Schedule, cases: list[Case], progress: Progress = quiet, 
             attempts.append(Attempt.of(model, memory, cases[at].piece, decoded, hypothesis))
             if not ((checked or memory.adaptive) and any(attempts[-1].faults)):
                 break
-        cases[at].attempts.append(min(attempts, key=lambda attempt: attempt.faults))
+        best = min(attempts, key=lambda attempt: attempt.faults)
+        cases[at].attempts.append(replace(best, coins=bool(schedule.cautions) and coins(model, best.hypothesis)))
         progress("Translating", done, len(cases))
 
 

@@ -2,7 +2,7 @@
 
 from .masking import Masked, Masker
 from .patterns import placeholders
-from .slots import MASK
+from .slots import MASK, is_spaced_script
 from .splitting import Split, split
 from .words import is_variant, reverted, similarity, words
 
@@ -11,6 +11,7 @@ __all__ = [
     "Masked",
     "Masker",
     "Split",
+    "is_spaced_script",
     "is_variant",
     "placeholders",
     "reverted",
