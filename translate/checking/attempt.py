@@ -15,7 +15,8 @@ from translate.text import MASK, checks, is_spaced_script
 
 # Usual lengths lie within this factor of the expected one, once both are padded by a few tokens for short texts.
 _LENGTH_FACTOR, _LENGTH_PADDING = 1.8, 6
-_UNLIKELY = -2.0  # A log-probability. On dev data, one retried sentence in 40 has such a token inside a word.
+_OPPOSED = -0.3  # Nats. A token that the mixture makes so much less likely was written against the memory.
+_WORD = re.compile(r"[^\W\d]+(?:-[^\W\d]*)*")
 
 
 @dataclass(frozen=True)
@@ -60,11 +61,16 @@ class Attempt:
         )
 
 
-def coins(model: Model, found: Hypothesis) -> bool:
-    """Whether a word goes on with a token that is unlikely by the mixture, and is not the network's favourite."""
-    for at in np.flatnonzero((found.mixed < _UNLIKELY) & (found.favourites != found.tokens)):
-        before, after = (model.codec.decode(found.tokens[:end]) for end in (at, at + 1))
-        if is_spaced_script(before[-1:]) and re.fullmatch(r"[^\W\d]([^\W\d]|-)", after[len(before) - 1 :][:2]):
+def coins(model: Model, attempt: Attempt) -> bool:
+    """Whether a word that the memory lacks begins against the memory, and goes on against the network."""
+    found, text = attempt.hypothesis, model.codec.decode(attempt.hypothesis.tokens)
+    ends = np.array([len(model.codec.decode(found.tokens[: at + 1])) for at in range(len(found.tokens))])
+    known = " ".join([attempt.piece.text, *(match.target for match in attempt.decoded.matches)])
+    for word in _WORD.finditer(text):
+        own = slice(*np.searchsorted(ends, [word.start() + 1, word.end()]) + np.array([0, 1]))
+        gains, odd = found.mixed[own] - found.base[own], (found.favourites[own] != found.tokens[own])[1:]
+        spliced = gains[0] < _OPPOSED and odd.any()
+        if spliced and is_spaced_script(word[0][0]) and word[0] not in known:
             return True
     return False
 

@@ -70,7 +70,7 @@ def _attempt(schedule: Schedule, cases: list[Case], progress: Progress = quiet, 
             if not ((checked or memory.adaptive) and any(attempts[-1].faults)):
                 break
         best = min(attempts, key=lambda attempt: attempt.faults)
-        cases[at].attempts.append(replace(best, coins=bool(schedule.cautions) and coins(model, best.hypothesis)))
+        cases[at].attempts.append(replace(best, coins=bool(schedule.cautions) and coins(model, best)))
         progress("Translating", done, len(cases))
 
 

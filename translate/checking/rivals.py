@@ -26,6 +26,7 @@ _HELP = 0.3  # Where the memory adds less to a token, the network would have wri
 _TERM = 3.0  # Where it adds more, the token is a wording that the network does not know.
 _PER_WORD, _MOST_OWED = 0.6, 3.0  # Each word that only the source has must show by this much, up to a limit.
 _MOST_APART = 3  # Differences that are tried one by one. More mean another sentence, not an edit.
+_MOST_OVERRULED = 4.0  # A difference that shows by this much has shown, wherever the network wanted it.
 _TOLERANCE = 0.6  # What differences without meaning, such as a comma, stay under.
 
 
@@ -94,7 +95,8 @@ def _is_suspect(model: Model, attempt: Attempt, rival: Rival, theirs: np.ndarray
     lead = (theirs[:, 0] - found.base).sum()
     # Where the memory overruled a token that only the source calls for, the rest must make up for it.
     overruled = (found.favourite_base - theirs[:, 1]) * (found.favourites != found.tokens)
-    if lead + max(overruled.max(), min(_PER_WORD * added.total(), _MOST_OWED)) <= _TOLERANCE:
+    owed = max(min(overruled.max(), _MOST_OVERRULED), min(_PER_WORD * added.total(), _MOST_OWED))
+    if lead + owed <= _TOLERANCE:
         return False
     return not _has_term(model, attempt, rival, added.keys())
 
