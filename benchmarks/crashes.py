@@ -16,11 +16,12 @@ from .report import header
 @click.command()
 @click.option("--kills", "kill_count", default=200, show_default=True)
 @click.option("--damage", "trials", default=300, show_default=True, help="How many files to spoil.")
+@click.option("--repairs", default=200, show_default=True, help="How many catalogs to damage and repair.")
 @click.option("--stride", default=1, show_default=True, help="Fail only every nth step.")
 @click.option("--small-disk", type=Path, help="A folder on a file system of a few MB, which will be filled.")
 @click.option("--folder", type=Path, help="Where to put the stores.")
 @click.option("--seed", default=0, show_default=True)
-def main(kill_count, trials, stride, small_disk, folder, seed):
+def main(kill_count, trials, repairs, stride, small_disk, folder, seed):
     print(header())
 
     def show(name, outcomes):
@@ -40,6 +41,7 @@ def main(kill_count, trials, stride, small_disk, folder, seed):
         show("creation, killed at each step", faults.killed_creations(Path(temporary)))
         show(f"kill -9, seed {seed}", faults.kills(original, kill_count, seed))
         show(f"damaged files, seed {seed}", faults.damage(original, trials, seed))
+        show(f"repairs, seed {seed}", faults.repairs(original, repairs, seed))
     print("No guarantee was broken.")
 
 

@@ -2,26 +2,32 @@
 
 from typing import TYPE_CHECKING, Any
 
+from . import forking  # noqa: F401 - Registers itself.
 from .errors import Busy, Corruption, Error, InvalidArgument, NotFound, UnsupportedFormat, WriteFailed
 from .quantizer import Quantizer
-from .reader import Sentence, Snapshot
+from .reader import Entry, Sentence, Snapshot
 from .storage.files import publish
+from .storage.locking import locked
+from .storage.repair import Repair, repair
 from .storage.verification import Damage, verify
 from .store import Store
 from .writer import SegmentWriter, Writer
 
 if TYPE_CHECKING:
-    from .search.subset import Hits, Subset
+    from .search.hits import Hits
+    from .search.subset import Subset
 
 __all__ = [
     "Busy",
     "Corruption",
     "Damage",
+    "Entry",
     "Error",
     "Hits",
     "InvalidArgument",
     "NotFound",
     "Quantizer",
+    "Repair",
     "SegmentWriter",
     "Sentence",
     "Snapshot",
@@ -30,7 +36,9 @@ __all__ = [
     "UnsupportedFormat",
     "WriteFailed",
     "Writer",
+    "locked",
     "publish",
+    "repair",
     "verify",
 ]
 

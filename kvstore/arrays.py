@@ -11,6 +11,10 @@ def to_numpy(x: Any) -> np.ndarray:
     if hasattr(x, "detach"):
         x = x.detach().cpu()
         x = x.float() if x.is_floating_point() else x  # NumPy has no bfloat16.
+    elif isinstance(x, list | tuple) and x and not np.isscalar(x[0]):  # It may hold tensors at any depth.
+        x = list(map(to_numpy, x))
+    elif isinstance(x, list | tuple):
+        x = [to_numpy(item) if hasattr(item, "detach") else item for item in x]
     try:
         return np.asarray(x)
     except ValueError as error:

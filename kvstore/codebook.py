@@ -23,4 +23,5 @@ def fit(keys: np.ndarray, subspaces: int, iterations: int, start: np.ndarray | N
 
 def assign(keys: np.ndarray, centroids: np.ndarray) -> np.ndarray:
     """(T, d) -> (T, M) uint8."""
-    return _codec(keys.shape[1], len(centroids), centroids).compute_codes(keys)
+    centre = centroids.mean(axis=1, keepdims=True)  # FAISS expands the square, which cancels badly far from the origin.
+    return _codec(keys.shape[1], len(centroids), centroids - centre).compute_codes(keys - centre.ravel())

@@ -100,9 +100,11 @@ class Quantizer:
         import torch
 
         from .search.adc_torch import encode
+        from .search.layout import full_precision
 
-        projected = self.project_tensor(torch.tensor(self._checked(keys), device=device))
-        return encode(projected, self.tensors(projected.device)["centroids"]).cpu().numpy()
+        with full_precision(device):
+            projected = self.project_tensor(torch.tensor(self._checked(keys), device=device))
+            return encode(projected, self.tensors(projected.device)["centroids"]).cpu().numpy()
 
     def decode(self, codes: np.ndarray) -> np.ndarray:
         """(T, M) -> (T, D): the keys that the codes stand for."""
@@ -152,7 +154,8 @@ def centroids_of(codes: Any, centroids: Array) -> Array:
 def _kmeans(keys: np.ndarray, subspaces: int) -> np.ndarray:
     from .codebook import fit
 
-    return fit(keys, subspaces, _KMEANS_ITERATIONS)
+    mean = keys.mean(axis=0)  # As `codebook.assign` does.
+    return fit(keys - mean, subspaces, _KMEANS_ITERATIONS) + mean.reshape(subspaces, 1, -1)
 
 
 def _principal_axes(centred: np.ndarray, size: int, subspaces: int) -> np.ndarray:

@@ -2,12 +2,11 @@
 
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain
+from itertools import chain, groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, Self, TypeVar
 
 import numpy as np
 
@@ -17,14 +16,18 @@ from .index import choosing
 from .quantizer import Quantizer
 from .storage import summary
 from .storage.catalog import Records, digests
-from .storage.head import Head
-from .storage.segment import TAG_SET, Row
+from .storage.segment import TAG_SET, Row, Segment
 from .storage.version import Version
 
 if TYPE_CHECKING:
     import torch
 
-    from .search.subset import Hits, Subset
+    from .search.hits import Hits
+    from .search.subset import Subset
+    from .store import Store
+
+T = TypeVar("T")
+TagFilter = Iterable[str | None] | None  # Any of these tags; None among them stands for sentences without tags.
 
 
 def _decoded(codes: np.ndarray, quantizer: Quantizer | None) -> np.ndarray:
@@ -49,6 +52,18 @@ class Sentence:
 
     def __repr__(self) -> str:
         return f"Sentence(id={self.id!r}, tokens={len(self.values)}, tags={self.tags!r}, text={self.text!r})"
+
+
+class Entry(NamedTuple):
+    """A sentence without its tokens and vector, which is several times quicker to read."""
+
+    id: str
+    tags: tuple[str, ...]
+    text: dict[str, str]
+
+
+def _entries(segment: Segment, rows: list[int]) -> Iterator[Entry]:
+    return map(Entry, map(segment.id, rows), map(segment.tags, rows), segment.texts(rows))
 
 
 class Reader(ABC):
@@ -104,24 +119,40 @@ class Reader(ABC):
     def __iter__(self) -> Iterator[Sentence]:
         return self.sentences()
 
-    def sentences(self, tags: Iterable[str] | None = None) -> Iterator[Sentence]:
+    def sentences(self, tags: TagFilter = None) -> Iterator[Sentence]:
         """The sentences in write order; with `tags`, those that have any of them."""
         version = self._current()
         selected = version.select(arguments.tag_filter(tags))
         rows = chain.from_iterable(segment.rows(rows.tolist()) for segment, rows in selected)
         return (Sentence(row, version.quantizer) for row in rows)
 
-    def ids(self, tags: Iterable[str] | None = None) -> Iterator[str]:
+    def ids(self, tags: TagFilter = None) -> Iterator[str]:
         """The ids of `sentences(tags)`."""
         selected = self._current().select(arguments.tag_filter(tags))
         return (segment.id(row) for segment, rows in selected for row in rows.tolist())
 
     def tags(self) -> list[str]:
         """The tags in use, sorted."""
-        found: set[str] = set()
-        for segment, rows in self._current().select():
-            found.update(*(segment.tag_sets[number] for number in np.unique(segment.table[rows, TAG_SET])))
-        return sorted(found)
+        version = self._current()
+
+        def used() -> Iterator[str]:
+            for number, segment in enumerate(version.segments):
+                if segment.has("tags"):
+                    for place in np.unique(segment.table[version.live_rows(number), TAG_SET]):
+                        yield from segment.tag_sets[place]
+
+        return sorted(version.cached("tags", lambda: set(used())))
+
+    def entries(self, ids: Iterable[str] | None = None) -> Iterator[Entry]:
+        """The id, tags and text of every sentence in write order, or of those of `ids` that exist."""
+        if ids is None:
+            return chain.from_iterable(_entries(segment, rows.tolist()) for segment, rows in self._current().select())
+        version, serials = self._lookup(ids := arguments.strings(ids, "ids"))
+        runs = groupby(
+            version.locate(np.unique(serials[serials >= 0])), lambda place: place[0]
+        )  # Each block of text is read once.
+        found = {entry.id: entry for segment, run in runs for entry in _entries(segment, [row for _, row in run])}
+        return (found[id] for id in ids if id in found)
 
     def describe(self) -> dict[str, Any]:
         """Counts, components, bytes by part and a histogram of lengths, ready for JSON."""
@@ -136,6 +167,9 @@ class Reader(ABC):
             if (total := total + len(keys[-1])) >= count:
                 break
         return np.concatenate(keys)[:count]
+
+    def _tagged(self, tags: TagFilter) -> Version:
+        return self._current().tagged(arguments.tag_filter(tags))
 
     def _find(self, ids: Sequence[str]) -> tuple[Version, np.ndarray]:
         version, serials = self._lookup(ids)
@@ -155,7 +189,7 @@ class Reader(ABC):
         vectors: Any = None,
         n: int = 64,
         texts: Sequence[str] | None = None,
-        tags: Iterable[str] | None = None,
+        tags: TagFilter = None,
         exclude: Sequence[Collection[str]] | None = None,
     ) -> list[list[str]]:
         """For each query, the ids of at most `n` sentences, best first.
@@ -163,44 +197,61 @@ class Reader(ABC):
         (B, V) `vectors` rank by L2 distance and `texts` by BM25. Given both, the rankings take turns, BM25
         first. Only sentences with any of `tags`, and not in the query's entry of `exclude`, are considered.
         """
-        return choosing.nearest(self._current(), vectors, n, texts, tags, exclude)
+        return choosing.nearest(self._tagged(tags), vectors, n, texts, exclude)
 
-    def match(self, field: str, texts: Sequence[str], tags: Iterable[str] | None = None) -> list[list[str]]:
+    def match(self, field: str, texts: Sequence[str], tags: TagFilter = None) -> list[list[str]]:
         """For each text, the ids of the sentences whose `text[field]` equals it, newest first."""
-        return choosing.match(self._current(), field, texts, tags)
+        return choosing.match(self._tagged(tags), field, texts)
 
-    def fetch(self, ids: Iterable[Iterable[str]], device: "str | torch.device" = "cpu") -> "Subset":
-        """Gather the tokens of B lists of sentences on `device`. Raises `NotFound` for an unknown id."""
+    def fetch(
+        self, ids: Iterable[Iterable[str]], device: "str | torch.device" = "cpu", limit: int | None = None
+    ) -> "Subset":
+        """Gather the tokens of B lists of sentences on `device`. Raises `NotFound` for an unknown id.
+
+        If that would take more than `limit` bytes, raises `MemoryError` before it takes any.
+        """
         from .search import scan
 
         lists = [arguments.strings(each, "Each subset's ids") for each in arguments.listed(ids, "ids")]
         flat = list(chain.from_iterable(lists))
-        return scan.subset(*self._find(flat), flat, list(map(len, lists)), device)
+        return scan.subset(*self._find(flat), flat, list(map(len, lists)), device, limit)
 
-    def search(self, queries: Any, k: int = 16, device: "str | torch.device | None" = None) -> "Hits":
-        """The k nearest keys of (B, W, D) queries in the whole store, on `device` or else the queries' own.
+    def search(
+        self,
+        queries: Any,
+        k: int = 16,
+        device: "str | torch.device | None" = None,
+        *,
+        tags: TagFilter = None,
+        exclude: Collection[str] | Sequence[Collection[str]] | None = None,
+        probes: int = 64,
+    ) -> "Hits":
+        """The k nearest keys of (B, W, D) or (B, D) queries in the whole store, on `device` or else the queries' own.
 
-        Exact, unless the "tokens" index is attached.
+        Only sentences with any of `tags` are considered. `exclude` has ids to leave out, or a collection of them for
+        each of the B. Exact, unless the "tokens" index is attached; that reads `probes` lists a query.
         """
         from .search import scan
 
-        return scan.search(self._current(), queries, k, device)
+        lists = arguments.exclusions(exclude)
+        version, serials = self._lookup(list(chain.from_iterable(lists)))
+        excluded = np.split(serials, np.cumsum(list(map(len, lists)))[:-1]) if lists else []
+        version = version.tagged(arguments.tag_filter(tags))
+        return scan.search(version, queries, k, device, excluded, arguments.positive(probes, "probes"))
 
 
 class Snapshot(Reader):
     """One commit, readable until it is closed, whatever is written or compacted meanwhile."""
 
-    def __init__(self, head: Head) -> None:
-        self.path = head.root
-        held = ExitStack()
-        self._release = weakref.finalize(self, held.close)
-        held.callback(head.catalog.retain().release)
-        version, records = head.pin()
+    def __init__(self, store: "Store") -> None:
+        self.path, self.store = store.path, store
+        version, records = store._head.pin()
+        self._release: Callable[[], object] = weakref.finalize(self, records.close)
         self._pinned: tuple[Version, Records] | None = (version, records)
-        held.callback(records.close)
+        self._whole: Snapshot | None = None  # What this is a part of, and keeps open.
 
     def _state(self) -> tuple[Version, Records]:
-        if self._pinned is None:
+        if self._pinned is None or (self._whole is not None and not self._whole._state()):
             raise InvalidArgument(f"This snapshot of {self.path} is closed; take a new one.")
         return self._pinned
 
@@ -209,7 +260,34 @@ class Snapshot(Reader):
 
     def _lookup(self, ids: Sequence[str]) -> tuple[Version, np.ndarray]:
         version, records = self._state()
-        return version, records.lookup(digests(ids))
+        serials = records.lookup(digests(ids))
+        if self._whole is not None and (present := serials >= 0).any():
+            serials[present & ~version.allowed()[serials]] = -1
+        return version, serials
+
+    def only(self, tags: TagFilter = None, without: Iterable[str] = ()) -> "Snapshot":
+        """The sentences that have any of `tags`, less those with these ids, as a snapshot that ends with this one.
+
+        Every read of it acts as if the rest were deleted. Asking again for the same frozenset of ids costs nothing.
+        """
+        (version, records), wanted = self._state(), arguments.tag_filter(tags)
+        hidden = without if isinstance(without, frozenset) else frozenset(arguments.listed(without, "without"))
+
+        def narrowed() -> Version:
+            serials = records.lookup(digests(arguments.strings(hidden, "without")))
+            return version.narrowed(wanted, serials[serials >= 0])
+
+        part = object.__new__(Snapshot)
+        vars(part).update(vars(self), _whole=self, _release=lambda: None)
+        part._pinned = version.cached((wanted, hidden), narrowed) if hidden else version.tagged(wanted), records
+        return part
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """The result of `make`, which the store's snapshots of this commit share for as long as it is in use."""
+        return self._current().cached((Snapshot, key), make)
+
+    def __reduce__(self) -> NoReturn:
+        raise InvalidArgument("A snapshot cannot be pickled; pass its store, and take a snapshot in the other process.")
 
     def close(self) -> None:
         self._pinned = None

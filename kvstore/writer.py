@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from . import arguments
-from .arrays import floats
+from .arrays import floats, to_numpy
 from .errors import Corruption, InvalidArgument, NotFound, WriteFailed
 from .quantizer import Quantizer
+from .reader import Sentence
 from .storage import files
 from .storage.builder import Builder, is_small, quantised, row_size
 from .storage.catalog import digests
@@ -55,23 +56,53 @@ class _Puts:
 
         The arguments are copied. A put that raises `InvalidArgument` has no effect.
         """
+        self._put_rows([self._row(id, keys, values, vector, tags, text)])
+
+    def put_many(
+        self,
+        ids: Iterable[str],
+        keys: Any,
+        values: Any,
+        vectors: Any = None,
+        tags: Iterable[Iterable[str]] | None = None,
+        texts: Iterable[Mapping[str, str]] | None = None,
+        lengths: Any = None,
+    ) -> None:
+        """`put` B sentences, all or none. Each argument has an entry for each id.
+
+        With (B,) `lengths`, keys (N, D) and values (N,) are instead packed, one sentence after another.
+        """
+        count = len(ids := arguments.strings(ids, "ids"))
+        if lengths is not None:
+            lengths = np.array([arguments.positive(n, "A length") for n in to_numpy(lengths).ravel().tolist()], int)
+            arguments.per_sentence(lengths, "lengths", count)
+        packed = [arguments.per_sentence(x, name, count, lengths) for name, x in (("keys", keys), ("values", values))]
+        rest = {"vectors": vectors, "tags": tags, "texts": texts}
+        columns = [arguments.per_sentence(given, name, count) for name, given in rest.items()]
+        self._put_rows(list(map(self._row, ids, *packed, *columns)))
+
+    def _row(self, id: str, keys: Any, values: Any, vector: Any, tags: Any, text: Any) -> Row:
         self._check_open()
         if not arguments.string(id, "id"):
             raise InvalidArgument("id must not be empty.")
         keys, values = arguments.tokens(keys, values, self._dim)
         keys = keys.copy() if self._quantizer else arguments.halves(keys, "keys")
-        tags, text = tuple(sorted(set(arguments.strings(tags, "tags")))), arguments.text_fields(text)
+        tags = () if tags is None else tuple(sorted(set(arguments.strings(tags, "tags"))))
         if vector is not None:
             vector = arguments.halves(floats(vector, "vector"), "A vector's entries")
             if vector.ndim != 1 or not len(vector):
                 raise InvalidArgument(f"vector must have shape (V,), not {vector.shape}.")
-            self._use_vector_dim(len(vector))
-        self._waiting.append(Row(id, keys, values, vector, tags, text))
-        self._next_serial += 1
-        self._waiting_bytes += row_size(self._waiting[-1]) + 512  # With Python's own overhead.
-        if self._waiting_bytes >= _ENCODE_BYTES:
-            with self._writing():
-                self._encode()
+        return Row(id, keys, values, vector, tags, arguments.text_fields(text))
+
+    def _put_rows(self, rows: list[Row]) -> None:
+        self._use_vector_dim(*{len(row.vector) for row in rows if row.vector is not None})
+        for row in rows:
+            self._waiting.append(row)
+            self._next_serial += 1
+            self._waiting_bytes += row_size(row) + 512  # With Python's own overhead.
+            if self._waiting_bytes >= _ENCODE_BYTES:
+                with self._writing():
+                    self._encode()
 
     def _check_open(self) -> None:
         if not self._open:
@@ -88,10 +119,11 @@ class _Puts:
             yield
         self._failed = False
 
-    def _use_vector_dim(self, size: int | None) -> None:
-        if size and self._vector_dim and size != self._vector_dim:
-            raise InvalidArgument(f"Sentence vectors here have {self._vector_dim} dimensions, not {size}.")
-        self._vector_dim = self._vector_dim or size
+    def _use_vector_dim(self, *sizes: int | None) -> None:
+        first, *others = dict.fromkeys(filter(None, (self._vector_dim, *sizes))) or [None]
+        if others:
+            raise InvalidArgument(f"Sentence vectors here have {first} dimensions, not {others[0]}.")
+        self._vector_dim = first
 
     def _encode(self) -> None:
         rows, self._waiting, self._waiting_bytes = self._waiting, [], 0
@@ -113,7 +145,7 @@ class Writer(_Puts):
         super().__init__(version.root / "segments", version.manifest.dim, version.quantizer)
         self._vector_dim, self._next_serial = version.manifest.vector_dim, version.manifest.next_serial
         self._deleted: dict[bytes, int] = {}  # Each deletion holds the serial that the next put would get.
-        self._deleted_tags: dict[str, int] = {}
+        self._untagged: list[tuple[str, int, list[bytes] | None]] = []
         self._metadata: bytes | None = None
 
     def delete(self, id: str) -> None:
@@ -121,10 +153,11 @@ class Writer(_Puts):
         self._check_open()
         self._deleted[digests([arguments.string(id, "id")])[0]] = self._next_serial
 
-    def delete_tag(self, tag: str) -> None:
-        """Delete every sentence that has this tag."""
+    def delete_tag(self, tag: str, ids: Iterable[str] | None = None) -> None:
+        """Delete the sentences that have this tag, or those of them with these ids. One with other tags keeps those."""
         self._check_open()
-        self._deleted_tags[arguments.string(tag, "tag")] = self._next_serial
+        keys = None if ids is None else digests(arguments.strings(ids, "ids"))
+        self._untagged.append((arguments.string(tag, "tag"), self._next_serial, keys))
 
     def set_metadata(self, metadata: Mapping[str, Any]) -> None:
         """Replace the store's metadata."""
@@ -132,19 +165,29 @@ class Writer(_Puts):
         self._metadata = arguments.metadata_bytes(metadata)
 
     def adopt(self, folder: str | os.PathLike[str]) -> None:
-        """Take in the sentences of a finished `SegmentWriter`, as if they were put now. `folder` stays."""
-        folder = Path(folder)
-        listing = _read_listing(folder)
-        self._accept(folder, listing["dim"], listing["fingerprint"], listing["vector_dim"])
-        for fields in listing["segments"]:
-            entry = SegmentEntry(**fields)
-            self._take(Segment(folder / entry.name, entry.checksum), entry, np.arange(entry.sentences))
+        """Take in the sentences of a finished `SegmentWriter`, as if they were put now. `folder` stays.
 
-    def _absorb(self, other: Version) -> None:
+        Float16 keys are quantised if this store is, since it may have become so while they were being written.
+        """
+        listing, segments = _read_folder(folder := Path(folder))
+        coded = listing["fingerprint"] or self._fingerprint
+        self._accept(folder, listing["dim"], coded, listing["vector_dim"])
+        for segment, entry in segments:
+            with self._writing():
+                self._encode()
+                if coded == listing["fingerprint"] and not is_small(entry):
+                    self._builder.link(segment, entry, self._next_serial)
+                    self._next_serial += entry.sentences
+                    continue
+                rows = list(segment.rows(range(entry.sentences)))
+                self._take(quantised(rows, self._quantizer) if self._quantizer and not listing["fingerprint"] else rows)
+
+    def _absorb(self, other: Version, rows: Iterable[Row]) -> None:
         manifest = other.manifest
         self._accept(other.root, manifest.dim, manifest.fingerprint, manifest.vector_dim)
-        for number, entry in enumerate(manifest.segments):
-            self._take(other.segments[number], entry, other.live_rows(number), link=False)
+        with self._writing():
+            self._encode()
+            self._take(rows)
 
     def _accept(self, source: Path, dim: int, fingerprint: str | None, vector_dim: int | None) -> None:
         self._check_open()
@@ -154,21 +197,16 @@ class Writer(_Puts):
             raise InvalidArgument(f"{source} has another quantizer than this store; build both with the same one.")
         self._use_vector_dim(vector_dim)
 
-    def _take(self, segment: Segment, entry: SegmentEntry, rows: np.ndarray, link: bool = True) -> None:
-        with self._writing():
-            self._encode()
-            if link and not is_small(entry):
-                self._builder.link(segment, entry, self._next_serial)
-            else:
-                for serial, row in enumerate(segment.rows(rows.tolist()), self._next_serial):
-                    self._builder.add(serial, row)
-            self._next_serial += len(rows)
+    def _take(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            self._builder.add(self._next_serial, row)
+            self._next_serial += 1
 
     def _apply(self, change: Transaction) -> None:
         change.append(self._finish())
         change.delete(list(self._deleted), np.array(list(self._deleted.values()), np.int64))
-        for tag, before in self._deleted_tags.items():
-            change.delete_tag(tag, before)
+        for tag, before, keys in self._untagged:
+            change.untag(tag, before, keys)
         if self._vector_dim != change.version.manifest.vector_dim:
             change.update(vector_dim=self._vector_dim)
         if self._metadata is not None:
@@ -195,6 +233,15 @@ class SegmentWriter(_Puts):
         staging = self._target.with_name(f".{self._target.name}.partial")
         super().__init__(staging, arguments.key_space(dim, quantizer), quantizer)
         self._open, self._device = False, device
+
+    @staticmethod
+    def read(folder: str | os.PathLike[str], quantizer: Quantizer | None = None) -> Iterator[Sentence]:
+        """The sentences in a finished folder. If they are quantised, it must have been by `quantizer`."""
+        listing, segments = _read_folder(Path(folder))
+        if listing["fingerprint"] not in (None, quantizer and quantizer.fingerprint):
+            raise InvalidArgument(f"{folder} was written with another quantizer; pass that one.")
+        rows = (row for segment, entry in segments for row in segment.rows(range(entry.sentences)))
+        return (Sentence(row, quantizer if listing["fingerprint"] else None) for row in rows)
 
     def __enter__(self) -> Self:
         import filelock
@@ -230,7 +277,7 @@ class SegmentWriter(_Puts):
         files.publish(self._folder, self._target)
 
 
-def _read_listing(folder: Path) -> dict[str, Any]:
+def _read_folder(folder: Path) -> tuple[dict[str, Any], Iterator[tuple[Segment, SegmentEntry]]]:
     if not (folder / _LISTING).is_file():
         raise NotFound(f"{folder} is not the output of a finished SegmentWriter.")
     body, _, checksum = (folder / _LISTING).read_bytes().partition(b"\n")
@@ -238,4 +285,5 @@ def _read_listing(folder: Path) -> dict[str, Any]:
         raise Corruption(f"{folder / _LISTING} fails its checksum; remove {folder} and write it again.")
     listing = json.loads(body)
     check_format(listing["format"], folder)
-    return listing
+    entries = (SegmentEntry(**fields) for fields in listing["segments"])
+    return listing, ((Segment(folder / entry.name, entry.checksum), entry) for entry in entries)

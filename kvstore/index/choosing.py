@@ -1,6 +1,6 @@
 """Choosing sentences: by vector, by BM25, by both, or by exact text."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -20,10 +20,9 @@ def nearest(
     vectors: Any,
     n: int,
     texts: Sequence[str] | None,
-    tags: Iterable[str] | None,
     exclude: Sequence[Collection[str]] | None,
 ) -> list[list[str]]:
-    n, wanted = arguments.positive(n, "n"), arguments.tag_filter(tags)
+    n = arguments.positive(n, "n")
     vectors = None if vectors is None else _checked_vectors(version, vectors)
     texts = None if texts is None else arguments.strings(texts, "texts")
     if exclude is not None:
@@ -38,9 +37,9 @@ def nearest(
 
     rankings = []
     if texts is not None:
-        rankings.append(lexical.search(version, texts, counts, wanted))
+        rankings.append(lexical.search(version, texts, counts))
     if vectors is not None and version.manifest.vector_dim:
-        rankings.append(sentences.search(version, vectors, counts, wanted))
+        rankings.append(sentences.search(version, vectors, counts))
     return [_choose(version, [ranking[at] for ranking in rankings], n, ids) for at, ids in enumerate(exclude)]
 
 
@@ -63,15 +62,13 @@ def _choose(version: Version, rankings: list[np.ndarray], n: int, excluded: Coll
     return version.ids(np.array([serial for serial in turns if serial is not None][:n], np.int64))
 
 
-def match(version: Version, field: str, texts: Sequence[str], tags: Iterable[str] | None) -> list[list[str]]:
-    field, wanted = arguments.string(field, "field"), arguments.tag_filter(tags)
-
-    def ids(high: int, low: int) -> list[str]:
-        return [
-            segment.id(row)
-            for segment, dead in zip(version.segments, version.dead, strict=True)
-            for row in segment.matching(high, low)
-            if (dead is None or not dead[row]) and (wanted is None or not wanted.isdisjoint(segment.tags(row)))
-        ]
-
-    return [ids(*text_hash(field, text))[::-1] for text in arguments.strings(texts, "texts")]
+def match(version: Version, field: str, texts: Sequence[str]) -> list[list[str]]:
+    field = arguments.string(field, "field")
+    hashes = [text_hash(field, text) for text in arguments.strings(texts, "texts")]
+    highs, lows = np.array(hashes, np.uint64).reshape(-1, 2).T
+    found: list[list[str]] = [[] for _ in hashes]
+    for segment, dead in zip(version.segments, version.dead, strict=True):
+        for at, row in segment.matching(highs, lows):
+            if dead is None or not dead[row]:
+                found[at].append(segment.id(row))
+    return [ids[::-1] for ids in found]

@@ -5,7 +5,7 @@ import math
 import re
 import tempfile
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from kvstore.storage.files import checksum, new_name
 from kvstore.storage.version import Part, Version
 
 TAIL_LIMIT = 256  # A reader indexes up to this many of the newest sentences in memory.
+OWN_INDEX_LIMIT = 4096  # And all that a tag filter leaves, up to this many, so that no other sentence sways them.
+_KNOWN_TERMS = 1 << 16  # Frequencies under a tag filter, which take a search each, that a reader keeps.
 _POSTINGS, _MIN_TERMS = 20_000, 3  # A query keeps its rarest terms, up to this many postings in all.
 # Scripts whose words spaces do not separate: Thai, Lao, Myanmar, Khmer, kana, Han and Hangul.
 _UNSPACED = re.compile(
@@ -128,43 +130,93 @@ def _idf(frequency: int, total: int) -> float:
     return math.log1p((total - frequency + 0.5) / (frequency + 0.5))
 
 
+class _Piece:
+    """A tantivy index, and a query for those of its sentences that have the tags in use, unless that is all."""
+
+    def __init__(self, searcher: Any, within: Any = None) -> None:
+        self.searcher, self._within = searcher, within
+        self.size = searcher.num_docs if within is None else searcher.search(within, 1).count
+        if self.size == searcher.num_docs:
+            self._within = None
+        self._frequencies: dict[str, int] = {}
+
+    def frequency(self, term: str) -> int:
+        if self._within is None:
+            return self.searcher.doc_freq("text", term)
+        if (found := self._frequencies.get(term)) is None:
+            if len(self._frequencies) >= _KNOWN_TERMS:
+                self._frequencies.clear()
+            found = self._frequencies[term] = self.searcher.search(self.query({term: 1}), 1).count
+        return found
+
+    def query(self, weights: dict[str, float]) -> Any:
+        """tantivy weighs a term by its frequency in this index; a boost makes that the given weight."""
+        from tantivy import Occur, Query
+
+        def weighted(term: str) -> Any:
+            own = _idf(self.searcher.doc_freq("text", term), self.searcher.num_docs)
+            return Query.boost_query(Query.term_query(_schema(), "text", term, "freq"), weights[term] / own)
+
+        query = Query.boolean_query([(Occur.Should, weighted(term)) for term in weights])
+        return query if self._within is None else Query.boolean_query([(Occur.Must, query), (Occur.Must, self._within)])
+
+
+def _tag_query(version: Version) -> Any:
+    """A query that scores nothing, for the sentences with the tags that `version` is narrowed to."""
+    from tantivy import Occur, Query
+
+    if version.tags is None:
+        return None
+
+    def each(occur: Any, tags: Iterable[str | None]) -> list[Any]:
+        hashes = (checksum(tag.encode()) for tag in tags if tag is not None)
+        return [(occur, Query.term_query(_schema(), "tag", hashed, "basic")) for hashed in hashes]
+
+    choices = each(Occur.Should, version.tags)
+    if None in version.tags:
+        used = {tag for segment in version.segments for tags in segment.tag_sets for tag in tags}
+        if used <= version.tags:
+            return None
+        choices.append(
+            (Occur.Should, Query.boolean_query([(Occur.Must, Query.all_query()), *each(Occur.MustNot, used)]))
+        )
+    return Query.const_score_query(Query.boolean_query(choices), 0.0)
+
+
 class _Ranker:
-    """Searches all parts and the tail as one collection."""
+    """Searches all parts and the tail as one collection, in which only sentences with the tags in use count."""
 
     def __init__(self, version: Version) -> None:
-        entry = version.manifest.indexes["lexical"]
-        self._searchers = [part.loaded(_load) for part in version.parts["lexical"]]
-        if len(tail := members(version, entry.stop, None)):
-            self._searchers.append(_write(version, tail, entry.settings["field"], None))
-        self._live = version.allowed(None)
-        self._total = sum(searcher.num_docs for searcher in self._searchers)
+        entry, start = version.manifest.indexes["lexical"], 0
+        self._pieces = []
+        if version.tags is None or version.sentences > OWN_INDEX_LIMIT:
+            within, start = _tag_query(version), entry.stop
+            self._pieces = [_Piece(part.loaded(_load), within) for part in version.parts["lexical"]]
+        if len(tail := members(version, start, None)):
+            self._pieces.append(_Piece(_write(version, tail, entry.settings["field"], None)))
+        self._live = version.allowed()
+        self._total = sum(piece.size for piece in self._pieces)
+        self._all_live = self._total == version.sentences
         self._analyze = _query_analyzer().analyze
 
-    def search(self, text: str, n: int, tags: frozenset[str] | None) -> np.ndarray:
+    def search(self, text: str, n: int) -> np.ndarray:
         counts = {
-            term: [searcher.doc_freq("text", term) for searcher in self._searchers]
-            for term in set(self._analyze(_normalised(text)))
+            term: [piece.frequency(term) for piece in self._pieces] for term in set(self._analyze(_normalised(text)))
         }
         terms = sorted((sum(found), term, found) for term, found in counts.items() if any(found))
         rare = max(_MIN_TERMS, sum(total <= _POSTINGS for total in accumulate(term[0] for term in terms)))
-        serials = self._rank(terms[:rare], n, tags)
-        return self._rank(terms, n, tags) if len(serials) < n and rare < len(terms) else serials
+        serials = self._rank(terms[:rare], n)
+        return self._rank(terms, n) if len(serials) < n and rare < len(terms) else serials
 
-    def _rank(self, terms: list[tuple[int, str, list[int]]], n: int, tags: frozenset[str] | None) -> np.ndarray:
+    def _rank(self, terms: list[tuple[int, str, list[int]]], n: int) -> np.ndarray:
         hits: list[tuple[float, int]] = []
-        for number, searcher in enumerate(self._searchers):
-            # tantivy weighs a term by its frequency in one part; the boost makes that the whole store's.
-            boosts = {
-                term: _idf(overall, self._total) / _idf(found[number], searcher.num_docs)
-                for overall, term, found in terms
-                if found[number]
-            }
-            if boosts:
-                hits += self._top(searcher, _query(boosts, tags), n)
+        for number, piece in enumerate(self._pieces):
+            if weights := {term: _idf(overall, self._total) for overall, term, found in terms if found[number]}:
+                hits += self._top(piece.searcher, piece.query(weights), n)
         return np.array([serial for _, serial in sorted(hits)[:n]], np.int64)
 
     def _top(self, searcher: Any, query: Any, n: int) -> list[tuple[float, int]]:
-        limit = n if self._total == len(self._live) else 2 * n
+        limit = n if self._all_live else 2 * n
         while True:
             hits = searcher.search(query, min(limit, searcher.num_docs), count=False).hits
             serials = searcher.fast_field_values("serial", [address for _, address in hits])
@@ -177,21 +229,7 @@ class _Ranker:
 _query_analyzer = functools.cache(_analyzer)
 
 
-def _query(boosts: dict[str, float], tags: frozenset[str] | None) -> Any:
-    from tantivy import Occur, Query
-
-    terms = (Query.boost_query(Query.term_query(_schema(), "text", t, "freq"), b) for t, b in boosts.items())
-    query = Query.boolean_query([(Occur.Should, term) for term in terms])
-    if tags is None:
-        return query
-    tagged = (Query.term_query(_schema(), "tag", checksum(tag.encode()), "basic") for tag in tags)
-    any_tag = Query.const_score_query(Query.boolean_query([(Occur.Should, tag) for tag in tagged]), 0.0)
-    return Query.boolean_query([(Occur.Must, query), (Occur.Must, any_tag)])
-
-
-def search(
-    version: Version, texts: Sequence[str], counts: Sequence[int], tags: frozenset[str] | None
-) -> list[np.ndarray]:
+def search(version: Version, texts: Sequence[str], counts: Sequence[int]) -> list[np.ndarray]:
     """The serials of each text's `count` best matches; the older wins a tie."""
     if "lexical" not in version.manifest.indexes:
         raise NotFound(
@@ -199,4 +237,4 @@ def search(
             "attach one with `kvstore index STORE lexical --field NAME`."
         )
     ranker = version.cached("lexical", lambda: _Ranker(version))
-    return [ranker.search(text, n, tags) for text, n in zip(texts, counts, strict=True)]
+    return [ranker.search(text, n) for text, n in zip(texts, counts, strict=True)]

@@ -86,7 +86,8 @@ class _Approximate:
         scan = max(_MIN_SCAN, _SCAN_SHARE * part.entry.sentences)
         self._probes = math.ceil(self._index.nlist * scan / count)  # A narrower filter reads more lists.
         self._gpu = None
-        if ivf.has_gpu() and 2 * version.sentences * self._index.d <= _GPU_MAX_BYTES:
+        stored = sum(entry.sentences for entry in version.manifest.segments)
+        if ivf.has_gpu() and 2 * stored * self._index.d <= _GPU_MAX_BYTES:
             self._gpu = part.loaded(_GpuCopy).fill(version, part)
         self._parameters = faiss.SearchParametersIVF
 
@@ -122,33 +123,29 @@ class _GpuCopy:
                 resources = faiss.StandardGpuResources()
                 resources.setTempMemory(64 << 20)
                 index = faiss.IndexIDMap(faiss.GpuIndexFlatL2(resources, version.manifest.vector_dim, config))
-                for batch in _batches(members(version, part.entry.start, part.entry.stop)):
+                for batch in _batches(members(version.widened(), part.entry.start, part.entry.stop)):
                     index.add_with_ids(version.vectors(batch).astype(np.float32), batch)
                 self._index = index
         return self._index
 
 
-def _plan(version: Version, tags: frozenset[str] | None) -> tuple[list[_Approximate], _Exact]:
+def _plan(version: Version) -> tuple[list[_Approximate], _Exact]:
     """Search the tail exactly, and so too any part in which few sentences qualify."""
-    allowed, approximate, exact, start = version.allowed(tags), [], [], 0
+    allowed, approximate, exact, start = version.allowed(), [], [], 0
     for part in version.parts.get("sentences", ()):
         start = part.entry.stop
         serials = members(version, part.entry.start, start)
-        serials = serials[allowed[serials]]
         if len(serials) > EXACT_LIMIT:
             approximate.append(_Approximate(version, part, allowed, len(serials)))
         else:
             exact.append(serials)
-    tail = members(version, start, None)
-    return approximate, _Exact(version, np.concatenate([*exact, tail[allowed[tail]]]))
+    return approximate, _Exact(version, np.concatenate([*exact, members(version, start, None)]))
 
 
-def search(
-    version: Version, queries: np.ndarray, counts: Sequence[int], tags: frozenset[str] | None
-) -> list[np.ndarray]:
+def search(version: Version, queries: np.ndarray, counts: Sequence[int]) -> list[np.ndarray]:
     """The serials of each query's `count` nearest sentences; the older wins a tie."""
     with ivf.one_thread():
-        parts, exact = version.cached(("sentences", tags), lambda: _plan(version, tags))
+        parts, exact = version.cached("sentences", lambda: _plan(version))
         return [_nearest(version, parts, exact, query[None], n) for query, n in zip(queries, counts, strict=True)]
 
 

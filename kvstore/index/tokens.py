@@ -12,7 +12,6 @@ from kvstore.storage.version import Part, Version
 from . import ivf
 
 TAIL_LIMIT = 16384  # Up to this many of the newest tokens are scanned directly, in about a millisecond.
-_PROBES = 64  # The paper's.
 _PART_BYTES = 512 << 20  # A part is built in memory.
 _BATCH = 32768  # Tokens that are decoded to floats at a time.
 
@@ -91,17 +90,29 @@ def _load(part: Part) -> _Loaded:
 
 def _live_tokens(version: Version, part: Part) -> Any:
     loaded = part.loaded(_load)
-    live = version.allowed(None)[loaded.serials]
+    live = version.allowed()[loaded.serials]
     return None if live.all() else ivf.selector(np.repeat(live, np.diff(loaded.offsets)))
 
 
-def search(version: Version, part: Part, queries: np.ndarray, k: int) -> tuple[np.ndarray, ...]:
+def is_sparse(version: Version, part: Part) -> bool:
+    """Whether a filter leaves so few of a part's tokens that to scan them is quicker, and owes nothing to the rest."""
+
+    def few(part: Part) -> bool:
+        selected = version.select(None, part.entry.start, part.entry.stop)
+        return sum(segment.lengths(rows).sum() for segment, rows in selected) <= TAIL_LIMIT
+
+    return version.tags is not None and part in version.cached(
+        "sparse", lambda: set(filter(few, version.parts["tokens"]))
+    )
+
+
+def search(version: Version, part: Part, queries: np.ndarray, k: int, probes: int) -> tuple[np.ndarray, ...]:
     """Distances, values, serials and positions, each (Q, k), for (Q, D) queries. Padding is inf and -1."""
     faiss = ivf.library()
     index, serials, offsets, values = part.loaded(_load)
     # One cache entry for all parts, since every search visits each of them.
     selector = version.cached("tokens", lambda: {p: _live_tokens(version, p) for p in version.parts["tokens"]})[part]
-    parameters = faiss.SearchParametersIVF(nprobe=min(_PROBES, index.nlist), sel=selector)
+    parameters = faiss.SearchParametersIVF(nprobe=min(probes, index.nlist), sel=selector)
     points = version.quantizer.project(queries) if version.quantizer else queries
     distances, tokens = index.search(points, k, params=parameters)
     sentences = offsets.searchsorted(tokens.clip(0), side="right") - 1

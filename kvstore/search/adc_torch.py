@@ -8,6 +8,8 @@ from .layout import NO_HIT, WORD, Spans, smallest, to_ranks
 def tables(queries: torch.Tensor, centroids: torch.Tensor) -> torch.Tensor:
     """(Q, d) -> (M, Q, K) squared distances to every centroid, in one product."""
     parts = queries.reshape(len(queries), len(centroids), centroids.shape[2]).transpose(0, 1)  # (M, Q, d/M)
+    centre = centroids.mean(1, keepdim=True)  # The expanded square cancels badly far from the origin.
+    parts, centroids = parts - centre, centroids - centre
     left = torch.cat([parts, parts.square().sum(2, keepdim=True), torch.ones_like(parts[..., :1])], dim=2)
     norms = centroids.square().sum(2, keepdim=True)
     right = torch.cat([-2 * centroids, torch.ones_like(norms), norms], dim=2)

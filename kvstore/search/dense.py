@@ -1,20 +1,78 @@
-"""Exact search over keys held as floats: float16 stores, and codes decoded in advance."""
+"""Exact search over keys held as floats: float16 stores, and codes decoded in advance.
 
+A product gives |q|² + |k|² - 2 q·k, whose rounding error grows with |q|². So both are measured from a centre near
+them, and a query that is still far from it, for how near its neighbours are, is done again in float64.
+"""
+
+from typing import NamedTuple, Self, TypeVar
+
+import numpy as np
 import torch
 
-from .layout import Spans, smallest, to_ranks
+from .layout import Spans, from_ranks, smallest, to_ranks
 
+Array = TypeVar("Array", np.ndarray, torch.Tensor)
 _CELLS = 1 << 24  # Distances held at a time.
+_SAMPLE = 64  # Points that give a centre.
+_SQUARED = 1 << 17  # Numbers that are squared at a time, within the CPU's cache.
+_ROOM = 1024  # Of |q|² over a distance. Up to this, float32 leaves the distance three or four digits.
+YARDSTICK = 4  # At least this neighbour gives that distance, since the nearest may be the query itself.
 
 
-def search(keys: torch.Tensor, norms: torch.Tensor, spans: Spans, queries: torch.Tensor, k: int) -> torch.Tensor:
+def doubtful(norms: Array, distances: Array) -> Array:
+    """Which of (Q,) queries with these |q|² may have their sorted (Q, k) distances spoilt by rounding."""
+    return norms > _ROOM * distances[:, -1]
+
+
+def centre(points: torch.Tensor) -> torch.Tensor:
+    """(N, d) -> (d,) their mean, rounded to about their spread so that subtracting it rounds nothing."""
+    sample = points[:: -(-len(points) // _SAMPLE)]
+    mean = sample.mean(0)
+    step = (sample - mean).abs().mean().clamp(min=2**-10).log2().ceil().exp2()
+    return (mean / step).round() * step
+
+
+def squares(points: torch.Tensor) -> torch.Tensor:
+    """(N, d) -> (N,) |point|², without a copy of them all."""
+    return torch.cat([piece.square().sum(1) for piece in points.split(max(1, _SQUARED // points.shape[1]))])
+
+
+class Floats(NamedTuple):
+    keys: torch.Tensor  # (N, d), each less its subset's centre
+    norms: torch.Tensor  # (N,)
+    centres: torch.Tensor  # (B, d)
+
+    @classmethod
+    def of(cls, keys: torch.Tensor, spans: Spans) -> Self:
+        """Takes over float32 `keys`. Subsets that repeat share a centre."""
+        bounds = list(zip(spans.starts.tolist(), spans.lengths.tolist(), strict=True))
+        centres = dict.fromkeys(bounds, keys.new_zeros(keys.shape[1]))
+        for start, length in filter(lambda span: span[1], list(centres)):
+            centres[start, length] = centre(own := keys[start : start + length])
+            own -= centres[start, length]
+        stacked = torch.stack([centres[span] for span in bounds]) if bounds else keys[:0]
+        return cls(keys, squares(keys), stacked)
+
+
+def search(floats: Floats, spans: Spans, queries: torch.Tensor, k: int) -> torch.Tensor:
     """(B, W, d) queries -> (B, W, k) ranks."""
-    found = []
-    for start, length, own in zip(spans.starts.tolist(), spans.lengths.tolist(), queries, strict=True):
-        span = slice(start, start + length)
-        rows = torch.arange(start, start + length, device=keys.device)
+    found, centred = [], queries - floats.centres[:, None]
+    for start, length, own in zip(spans.starts.tolist(), spans.lengths.tolist(), centred, strict=True):
+        keys, norms = floats.keys[start : start + length], floats.norms[start : start + length]
+        rows, wanted = torch.arange(start, start + length, device=keys.device), max(k, YARDSTICK)
         for part in own.split(max(1, _CELLS // max(1, length))):
-            distances = torch.addmm(norms[span], part, keys[span].T, alpha=-2)
-            distances.add_(part.square().sum(1, keepdim=True)).clamp_(min=0)
-            found.append(smallest(to_ranks(distances, rows), k))
+            lengths = part.square().sum(1)
+            distances = torch.addmm(norms, part, keys.T, alpha=-2).add_(lengths[:, None]).clamp_(min=0)
+            ranks = smallest(to_ranks(distances, rows), wanted)
+            if length and (again := doubtful(lengths, from_ranks(ranks[:, :length])[0])).any():
+                ranks[again] = smallest(to_ranks(_precise(part[again], keys), rows), wanted)
+            found.append(ranks[:, :k])
     return torch.cat(found).view(*queries.shape[:2], k)
+
+
+def _precise(queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:
+    device = "cpu" if keys.is_mps else keys.device  # MPS has no float64.
+    wide, pieces = queries.to(device).double(), keys.split(max(1, _CELLS // keys.shape[1]))
+    return torch.cat([torch.cdist(wide, piece.to(device).double()).square_().float() for piece in pieces], 1).to(
+        keys.device
+    )

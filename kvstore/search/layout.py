@@ -7,6 +7,7 @@ subspaces reads memory in order. A backend returns *ranks*, (B, W, k) int64: a d
 the key's row. Sorting ranks sorts by distance and gives ties to the earlier row.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -22,6 +23,12 @@ class Spans:
     starts: torch.Tensor  # (B,) int64
     lengths: torch.Tensor  # (B,) int64
     longest: int  # An upper bound, known without asking the device.
+
+
+def full_precision(device: torch.device) -> AbstractContextManager[object]:
+    """Keep a caller's `torch.autocast` away from distances."""
+    active = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.autocast(device.type, enabled=False) if active else nullcontext()
 
 
 def to_words(codes: torch.Tensor) -> torch.Tensor:

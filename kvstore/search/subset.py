@@ -1,10 +1,10 @@
-"""Fetched sentences on one device, and the hits of a search among them."""
+"""Fetched sentences on one device, and searching among them."""
 
 import functools
 import importlib
 import subprocess
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,59 +15,18 @@ from kvstore.errors import InvalidArgument
 from kvstore.quantizer import Quantizer, centroids_of
 
 from . import dense
-from .layout import NO_HIT, Spans, from_ranks, to_codes, to_words
+from .hits import Hits, Origins, checked_k
+from .layout import NO_HIT, Spans, from_ranks, full_precision, to_codes, to_words
 
-Origins = tuple[np.ndarray, np.ndarray]  # Sentence ids (objects) and positions.
 MAX_KEYS = 2**31 - 1
-MAX_K = 2**20
-
-
-@dataclass(frozen=True, eq=False)
-class Hits:
-    """The k nearest keys of each query, nearest first. Padding has distance inf and value -1."""
-
-    distances: torch.Tensor  # (B, W, k) float32, squared L2
-    values: torch.Tensor  # (B, W, k) int64
-    locate: Callable[[], Origins] = field(repr=False)
-    rows: torch.Tensor | None = None  # (B, W, k) in the `Subset` that was searched; None for the whole store
-
-    @property
-    def sentence_ids(self) -> list[list[list[str | None]]]:
-        """(B, W, k) nested lists; None for padding."""
-        return self.origins[0].tolist()
-
-    @property
-    def positions(self) -> torch.Tensor:
-        """(B, W, k): each key's place in its sentence; -1 for padding."""
-        return torch.from_numpy(self.origins[1])
-
-    @functools.cached_property
-    def origins(self) -> Origins:
-        """`sentence_ids` and `positions` as two (B, W, k) arrays."""
-        return self.locate()
-
-    @classmethod
-    def merged(cls, parts: Sequence["Hits"], k: int) -> Self:
-        """The k nearest among several results for the same queries; the earlier part wins a tie."""
-        distances, order = torch.cat([part.distances for part in parts], dim=2).sort(stable=True)
-        order = order[..., :k].clone()
-        locators = [part.locate for part in parts]
-
-        def locate() -> Origins:
-            ids, positions = (np.concatenate(c, axis=2) for c in zip(*[f() for f in locators], strict=True))
-            picks = order.cpu().numpy()
-            return np.take_along_axis(ids, picks, 2), np.take_along_axis(positions, picks, 2)
-
-        values = torch.cat([part.values for part in parts], dim=2).gather(2, order)
-        return cls(distances[..., :k].contiguous(), values, locate)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Subset:
     """B sets of sentences, ready to search. It owns its data, and outlives the store that it came from."""
 
-    _keys: torch.Tensor  # Words, or (N, d) floats where `_norms` is set.
-    _norms: torch.Tensor | None
+    _keys: torch.Tensor  # Words, or the keys of `_floats`.
+    _floats: dense.Floats | None
     _values: torch.Tensor  # (N + 1,); the last is -1, which row -1 reads.
     _spans: Spans
     _quantizer: Quantizer | None
@@ -91,12 +50,12 @@ class Subset:
         offsets = np.append(0, np.cumsum(sentence_lengths, dtype=np.int64))
         bounds = offsets[np.append(0, np.cumsum(counts, dtype=np.int64))]
         host = [bounds[:-1], np.diff(bounds), np.append(values, -1).astype(np.int64, copy=False), codes]
-        starts, lengths, tokens, keys = _transfer(host, _device(device))
+        starts, lengths, tokens, keys = _transfer(host, checked_device(device))
         spans = Spans(starts, lengths, int(host[1].max(initial=0)))
         if quantizer is not None:
             return cls(to_words(keys), None, tokens, spans, quantizer, sentence_ids, offsets)
-        keys = keys.float()
-        return cls(keys, keys.square().sum(1), tokens, spans, None, sentence_ids, offsets)
+        floats = dense.Floats.of(keys.float(), spans)
+        return cls(floats.keys, floats, tokens, spans, None, sentence_ids, offsets)
 
     def __len__(self) -> int:
         return len(self._spans.starts)
@@ -116,36 +75,31 @@ class Subset:
         return self._offsets
 
     def select(self, subsets: Any) -> Self:
-        """The subsets at these indices, which may repeat. No keys are copied."""
-        picks = torch.as_tensor(subsets, dtype=torch.int64).to(self.device, non_blocking=True)
+        """The subsets at these indices, which may repeat, or where a boolean mask is true. No keys are copied."""
+        picks = _indices(subsets, len(self)).to(self.device, non_blocking=True)
         spans = Spans(self._spans.starts[picks], self._spans.lengths[picks], self._spans.longest)
-        return replace(self, _spans=spans)
+        floats = self._floats and self._floats._replace(centres=self._floats.centres[picks])
+        return replace(self, _spans=spans, _floats=floats)
 
     def decoded(self) -> Self:
         """The same subsets with their codes decoded, to search by matrix product rather than by ADC."""
-        if self._quantizer is None or self._norms is not None:
+        if self._quantizer is None or self._floats is not None:
             return self
         centroids = self._quantizer.tensors(self.device)["centroids"]
         keys = centroids_of(to_codes(self._keys, len(centroids)).int(), centroids)
-        return replace(self, _keys=keys, _norms=torch.einsum("nd,nd->n", keys, keys))
+        return replace(self, _keys=keys, _floats=dense.Floats.of(keys, self._spans))
 
     def search(self, queries: Any, k: int = 16, backend: str | None = None) -> Hits:
         """Find the k nearest keys of (B, W, D) queries, each within its own subset.
 
+        2-D queries are one for each subset, or any number for a single subset, and give (queries, k) hits.
+
         `backend` is "numba", "triton" or "torch", by default the fastest on this device. Queries that are
         already on an accelerator are not checked for NaN, because that would wait for the device.
         """
-        queries = self._checked(queries, k)
-        if self._quantizer is not None:
-            queries = self._quantizer.project_tensor(queries)
-        if not self._spans.longest or not queries.numel():
-            ranks = torch.full((*queries.shape[:2], k), NO_HIT, device=self.device)
-        elif self._norms is not None:
-            ranks = dense.search(self._keys, self._norms, self._spans, queries, k)
-        elif self._quantizer is not None:
-            centroids = self._quantizer.tensors(self.device)["centroids"]
-            ranks = _backend(backend, self.device.type)(self._keys, self._spans, centroids, queries, k)
-        distances, rows = from_ranks(ranks)
+        queries, shape = self._checked(queries)
+        with full_precision(self.device):
+            distances, rows = from_ranks(self._ranks(queries, k := checked_k(k), backend).view(*shape, k))
         return Hits(
             distances, self._values[rows], functools.partial(_locate, self._sentence_ids, self._offsets, rows), rows
         )
@@ -154,15 +108,45 @@ class Subset:
         """The sentence's id, and the position in it, of any of `Hits.rows`."""
         return _locate(self._sentence_ids, self._offsets, rows)
 
-    def _checked(self, queries: Any, k: int) -> torch.Tensor:
-        if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_K:
-            raise InvalidArgument(f"k must be a whole number from 1 to {MAX_K:,}, not {k!r}.")
+    def _ranks(self, queries: torch.Tensor, k: int, backend: str | None) -> torch.Tensor:
+        if self._quantizer is not None:
+            queries = self._quantizer.project_tensor(queries)
+        if not self._spans.longest or not queries.numel():
+            return torch.full((*queries.shape[:2], k), NO_HIT, device=self.device)
+        if self._floats is not None:
+            return dense.search(self._floats, self._spans, queries, k)
+        assert self._quantizer is not None
+        centroids = self._quantizer.tensors(self.device)["centroids"]
+        return _backend(backend, self.device.type)(self._keys, self._spans, centroids, queries, k)
+
+    def _checked(self, queries: Any) -> tuple[torch.Tensor, torch.Size]:
+        """(B, W, D) float32 queries, and the shape that they were given in, less D."""
         if getattr(queries, "is_cpu", True):
             queries = torch.from_numpy(np.require(floats(queries, "Queries"), requirements="W"))
-        dim = self._quantizer.dim if self._quantizer else self._keys.shape[1]
+        dim, shape = self._quantizer.dim if self._quantizer else self._keys.shape[1], queries.shape
+        if queries.ndim == 2:
+            queries = queries[None] if len(self) == 1 else queries[:, None]
         if queries.ndim != 3 or queries.shape[::2] != (len(self), dim):
-            raise InvalidArgument(f"Queries must have shape ({len(self)}, any, {dim}), not {tuple(queries.shape)}.")
-        return queries.detach().to(self.device, torch.float32).contiguous()
+            raise InvalidArgument(
+                f"Queries must have shape ({len(self)}, any, {dim}) or ({len(self)}, {dim}), not {tuple(shape)}."
+            )
+        return queries.detach().to(self.device, torch.float32).contiguous(), shape[:-1]
+
+
+def _indices(subsets: Any, count: int) -> torch.Tensor:
+    """Indices that are already on an accelerator are not checked, because that would wait for the device."""
+    if not getattr(subsets, "is_cpu", True) and subsets.dtype == torch.int64 and subsets.ndim == 1:
+        return subsets
+    picks = to_numpy(subsets)
+    if picks.dtype == bool and picks.shape == (count,):
+        picks = np.flatnonzero(picks)
+    if picks.ndim != 1 or (
+        picks.size and not (picks.dtype.kind in "iu" and -count <= int(picks.min()) <= picks.max() < count)
+    ):
+        raise InvalidArgument(
+            f"select takes indices below {count}, or a mask of {count} booleans, not {subsets!r:.60}."
+        )
+    return torch.from_numpy(picks.astype(np.int64))
 
 
 def _locate(sentence_ids: Sequence[str], offsets: np.ndarray, rows: Any) -> Origins:
@@ -173,7 +157,7 @@ def _locate(sentence_ids: Sequence[str], offsets: np.ndarray, rows: Any) -> Orig
     return ids[inverse].reshape(at.shape), np.where(at < 0, -1, at - offsets[sentences])
 
 
-def _device(name: str | torch.device) -> torch.device:
+def checked_device(name: str | torch.device) -> torch.device:
     try:
         return torch.empty(0, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:  # Which one depends on torch's build.

@@ -148,26 +148,34 @@ def _text_arrays(texts: Sequence[dict[str, str]]) -> dict[str, np.ndarray]:
     }
 
 
-def _write_group(folder: Path, arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -> str:
-    """Write and sync a Zarr group. Returns the checksum of its zarr.json."""
-    import zarr
-    from zarr.codecs import BytesCodec
+def _array_header(array: np.ndarray) -> dict[str, Any]:
+    return {
+        "shape": array.shape,
+        "data_type": array.dtype.name,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": array.shape}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": 0,
+        "codecs": [{"name": "bytes", "configuration": {"endian": "little"}}],
+        "zarr_format": 3,
+        "node_type": "array",
+    }
 
+
+def _write_group(folder: Path, arrays: dict[str, np.ndarray], attributes: dict[str, Any]) -> str:
+    """Write and sync a Zarr group, and return the checksum of its zarr.json.
+
+    An array of one raw chunk is two plain files; zarr-python would take most of a small commit's time over them.
+    """
+    checksums = {}
     for name, array in arrays.items():
-        zarr.create_array(
-            folder / name,
-            data=np.ascontiguousarray(array),
-            chunks=array.shape,
-            filters=None,
-            serializer=BytesCodec(endian="little"),
-            compressors=None,
-            fill_value=0,
-            zarr_format=3,
-            chunk_key_encoding={"name": "default", "separator": "."},
-            config={"write_empty_chunks": True},
-        )
+        (folder / name).mkdir(parents=True)
+        chunk, header = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data, json.dumps(_array_header(array))
+        for path, data in ((segment.chunk_path(name, array.ndim), chunk), (f"{name}/zarr.json", header.encode())):
+            (folder / path).write_bytes(data)
+            checksums[path] = files.checksum(data)
     layouts = {name: {"dtype": array.dtype.str, "shape": array.shape} for name, array in arrays.items()}
-    attributes = {**attributes, "arrays": layouts, "files": files.checksums(folder)}
-    zarr.create_group(folder, zarr_format=3, attributes=attributes)
+    attributes = {**attributes, "arrays": layouts, "files": checksums}
+    group = json.dumps({"attributes": attributes, "zarr_format": 3, "node_type": "group"}).encode()
+    (folder / "zarr.json").write_bytes(group)
     files.sync_tree(folder)
-    return files.checksum((folder / "zarr.json").read_bytes())
+    return files.checksum(group)

@@ -1,6 +1,7 @@
 """Durable writes, checksums and read-only maps of immutable files."""
 
 import ctypes
+import errno
 import mmap
 import os
 import secrets
@@ -16,7 +17,9 @@ import lmdb
 import numpy as np
 import xxhash
 
-from kvstore.errors import Corruption, WriteFailed
+from kvstore.errors import Corruption, Error, WriteFailed
+
+_CHECK_BYTES = 16 << 20  # Hashed at a time.
 
 # Python's mmap keeps a descriptor per map, and a large store has more files than `ulimit -n` allows.
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -38,6 +41,18 @@ def damaged(path: Path, problem: str) -> Corruption:
     error = Corruption(f"{path} {problem}; run `kvstore verify` to see what is affected.")
     error.problem = problem
     return error
+
+
+def _reason(error: Exception, otherwise: str) -> str:
+    short = isinstance(error, lmdb.MemoryError | lmdb.MapFullError | lmdb.MapResizedError)
+    if short or getattr(error, "errno", None) == errno.ENOMEM:
+        return f"{error}. The process is short of addresses: close its snapshots and stores, or raise `ulimit -v`."
+    return f"{error}. {otherwise}"
+
+
+def unreadable(path: Path, error: Exception) -> Error:
+    """For a failure that says nothing about the stored bytes."""
+    return Error(f"Cannot read {path}: {_reason(error, 'Check permissions and the limits in `ulimit -a`.')}")
 
 
 def map_file(path: Path) -> np.ndarray:
@@ -74,6 +89,8 @@ class MappedFile:
             self._data: np.ndarray | None = map_file(path)
         except (FileNotFoundError, NotADirectoryError):
             self._data = None
+        except OSError as error:
+            raise unreadable(path, error) from error
 
     @property
     def missing(self) -> bool:
@@ -85,18 +102,33 @@ class MappedFile:
             raise damaged(self.path, "is missing")
         return self._data
 
+    def check(self, release: bool = False) -> None:
+        """With `release`, the pages do not stay in this process's resident set."""
+        data, digest = self.unchecked(), xxhash.xxh3_64()
+        self.advise(mmap.MADV_WILLNEED)
+        for at in range(0, data.size, _CHECK_BYTES):
+            digest.update(piece := data[at : at + _CHECK_BYTES].data)
+            if release:
+                advise(data.ctypes.data + at, len(piece), mmap.MADV_DONTNEED)
+        if digest.hexdigest() != self._expected:
+            raise damaged(self.path, "fails its checksum")
+        self._checked = True
+
     def checked(self) -> np.ndarray:
-        data = self.unchecked()
         if not self._checked:
-            self.advise(mmap.MADV_WILLNEED)
-            if checksum(data) != self._expected:
-                raise damaged(self.path, "fails its checksum")
-            self._checked = True
-        return data
+            self.check()
+        return self.unchecked()
 
     def advise(self, advice: int) -> None:
         if self._data is not None:
             advise(self._data.ctypes.data, self._data.size, advice)
+
+
+def write_synced(path: Path, data: Any) -> None:
+    """Write a new file durably."""
+    path.write_bytes(data)
+    sync(path)
+    sync(path.parent)
 
 
 def sync(path: Path) -> None:
@@ -120,7 +152,9 @@ def sync_tree(folder: Path) -> None:
 
 def in_parallel(action: Callable[[Path], None], paths: Sequence[Path]) -> None:
     """Syncing and removing wait for the disk, which serves many requests in the time of one."""
-    if paths:
+    if len(paths) == 1:
+        action(paths[0])
+    elif paths:
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(action, paths))
 
@@ -150,4 +184,4 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, lmdb.Error) as error:
-        raise WriteFailed(f"Cannot write to {path}: {error}. Check free space and permissions.") from error
+        raise WriteFailed(f"Cannot write to {path}: {_reason(error, 'Check free space and permissions.')}") from error

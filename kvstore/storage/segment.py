@@ -25,6 +25,8 @@ TEXT_BLOCK = 32  # Sentences that are compressed together.
 ROW_BITS = 16
 LOW32 = 0xFFFFFFFF
 
+Tags = frozenset[str | None]  # A filter: any of these tags, with None for a sentence that has none.
+
 
 class Row(NamedTuple):
     """One sentence as it is stored."""
@@ -113,6 +115,10 @@ class Segment:
             raise damaged(chunk.path, "has the wrong size")
         return data.view(layout["dtype"]).reshape(layout["shape"])
 
+    def recheck(self, name: str, release: bool = False) -> None:
+        """Check a whole array, whether or not that has been done before. See `MappedFile.check`."""
+        self._chunks[name].check(release)
+
     def prefetch(self, *names: str) -> None:
         """Announce that most of these arrays will be read."""
         for name in self._chunks.keys() & names:
@@ -197,8 +203,8 @@ class Segment:
     def tag_sets(self) -> list[tuple[str, ...]]:
         return [tuple(tags) for tags in _unpack(self.array("tags"))] if self.has("tags") else [()]
 
-    def with_tags(self, rows: np.ndarray, tags: frozenset[str]) -> np.ndarray:
-        wanted = np.array([not tags.isdisjoint(tag_set) for tag_set in self.tag_sets])
+    def with_tags(self, rows: np.ndarray, tags: Tags) -> np.ndarray:
+        wanted = np.array([not tags.isdisjoint(tag_set or [None]) for tag_set in self.tag_sets])
         return rows[wanted[self.table[rows, TAG_SET]]]
 
     def tags(self, row: int) -> tuple[str, ...]:
@@ -222,20 +228,16 @@ class Segment:
             yield block[offset]
 
     @cached_property
-    def _hashes(self) -> tuple[Sequence[int], Sequence[int]]:
-        if not self.has("text_hashes"):
-            return (), ()
-        high, low = self.array("text_hashes")
-        return high.data, low.data
+    def _hashes(self) -> np.ndarray:
+        return self.array("text_hashes") if self.has("text_hashes") else np.empty((2, 0), np.uint64)
 
-    def matching(self, high: int, low: int) -> Iterator[int]:
-        """The rows with this `text_hash`, in order."""
-        highs, lows = self._hashes
-        at = bisect_left(highs, high)
-        while at < len(highs) and highs[at] == high:
-            if (row := lows[at] ^ low) < 1 << ROW_BITS:
-                yield row
-            at += 1
+    def matching(self, highs: np.ndarray, lows: np.ndarray) -> Iterator[tuple[int, int]]:
+        """For the two words of many `text_hash`es: the number of a hash and a row that has it, in order."""
+        own_highs, own_lows = self._hashes
+        starts, stops = own_highs.searchsorted(highs), own_highs.searchsorted(highs, side="right")
+        for at in np.flatnonzero(starts < stops).tolist():
+            rows = own_lows[starts[at] : stops[at]] ^ lows[at]
+            yield from ((at, row) for row in rows.tolist() if row < 1 << ROW_BITS)
 
     def rows(self, rows: Sequence[int]) -> Iterator[Row]:
         if len(rows) > len(self) // 8:

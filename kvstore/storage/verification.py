@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
@@ -22,7 +23,10 @@ from .segment import VECTOR_CHECK, Segment
 from .version import Version
 
 _CATALOG = "catalog/data.mdb"
-_RESTORE = "Restore the store from a copy."
+_RESTORE = "Restore the store from a backup, or save what can be read with `kvstore repair STORE NEW`."
+_STARTED = b"started\n"
+# What a damaged page can do to its reader. Other signals come from outside, such as from a limit on memory.
+_FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
 
 
 @dataclass(frozen=True)
@@ -42,13 +46,14 @@ def verify(path: str | os.PathLike[str]) -> list[Damage]:
     child = subprocess.run(
         [sys.executable, "-P", "-c", f"from {__name__} import _child; _child()", os.fspath(path)],
         capture_output=True,
-        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), "OPENBLAS_NUM_THREADS": "1"},
     )
-    if child.returncode < 0:
+    if -child.returncode in _FAULTS and child.stdout.startswith(_STARTED):
         return [Damage(_CATALOG, f"ends the process that reads it (signal {-child.returncode})", _RESTORE)]
     if child.returncode:
-        raise errors.Error(f"Checking {path} failed: {child.stderr.decode(errors='replace').strip()}")
-    result = json.loads(child.stdout)
+        reason = child.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {child.returncode}"
+        raise errors.Error(f"Checking {path} did not finish ({reason}); check the limits on memory, and try again.")
+    result = json.loads(child.stdout.removeprefix(_STARTED))
     if isinstance(result, dict):
         raise getattr(errors, result["error"])(result["message"])
     return [Damage(**{**found, "sentence_ids": tuple(found["sentence_ids"])}) for found in result]
@@ -56,6 +61,7 @@ def verify(path: str | os.PathLike[str]) -> list[Damage]:
 
 def _child() -> None:
     result: Any
+    os.write(1, _STARTED)
     try:
         result = find_damage(Path(sys.argv[1]))
     except errors.Error as error:
@@ -74,7 +80,7 @@ def find_damage(root: Path) -> list[Damage]:
                 damaged = list(_check_files(version))
                 needed = head.version().manifest.names()  # A later commit may be removing the rest.
                 found += (damage for damage in damaged if Path(damage.path).parts[1] in needed)
-                _check_ids(version, records)
+                check_ids(version, records)
     except Corruption as error:
         found.append(Damage(_CATALOG, error.problem, _RESTORE))
     return found
@@ -132,7 +138,7 @@ def _trace(segment: Segment, rows: list[int], file: MappedFile, path: str, probl
     return Damage(path, problem, remedy, ids, len(rows) - len(ids))
 
 
-def _check_ids(version: Version, records: Records) -> None:
+def check_ids(version: Version, records: Records) -> None:
     """The id map must hold exactly the live sentences."""
     records.check_all(version.sentences)
     for number, segment in enumerate(version.segments):

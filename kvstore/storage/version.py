@@ -1,8 +1,12 @@
 """The contents of one commit, addressed by serial. Immutable, and independent of LMDB once loaded."""
 
+import copy
 import json
+import os
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,13 +15,28 @@ import numpy as np
 
 from kvstore.quantizer import Quantizer
 
-from .catalog import Records
+from .catalog import Ledger, Records
 from .files import MappedFile
-from .manifest import Manifest, PartEntry
-from .segment import Segment
+from .manifest import Manifest, PartEntry, SegmentEntry
+from .segment import Segment, Tags
 
 T = TypeVar("T")
-_CACHE_SIZE = 32  # Each set of tags in use takes two entries, of about a byte a sentence.
+_CACHE_SIZE = 64  # Each set of tags in use takes a few entries, of some bytes a sentence.
+_locking: "weakref.WeakSet[Part | Version]" = weakref.WeakSet()
+
+
+def _renew_locks() -> None:
+    """A thread that held one at the time of a fork does not exist in the child."""
+    for item in list(_locking):
+        item._lock = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_renew_locks)
+
+
+def with_dead(entry: SegmentEntry, segment: Segment, dead: np.ndarray) -> SegmentEntry:
+    rows = np.flatnonzero(dead)
+    return replace(entry, dead_sentences=len(rows), dead_tokens=int(segment.lengths(rows).sum()) if len(rows) else 0)
 
 
 class Part:
@@ -27,7 +46,8 @@ class Part:
         self.entry = entry
         self.files = {name: MappedFile(folder / name, checksum) for name, checksum in entry.files.items()}
         self._loaded: dict[Any, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
+        _locking.add(self)
 
     @property
     def missing(self) -> bool:
@@ -43,11 +63,12 @@ class Part:
 class Version:
     """Shares open files, and whatever was loaded from them, with the `previous` version."""
 
-    def __init__(self, root: Path, manifest: Manifest, records: Records, previous: "Version | None") -> None:
+    def __init__(self, root: Path, manifest: Manifest, records: Records | Ledger, previous: "Version | None") -> None:
         self.root, self.manifest = root, manifest
+        self.tags: Tags | None = None  # What it has been narrowed to.
+        self._whole: tuple[Manifest, list[np.ndarray | None]] | None = None
         self._objects: dict[str, Any] = {}
-        self._cache: dict[Hashable, Any] = {}
-        self._lock = threading.RLock()
+        self._start_cache()
 
         def share(name: str, kind: Callable[..., T], folder: str, *details: Any) -> T:
             known = previous._objects.get(name) if previous else None
@@ -66,6 +87,41 @@ class Version:
             self.quantizer = previous.quantizer
         self._bases = np.array([entry.base for entry in manifest.segments], np.int64)
 
+    def _start_cache(self) -> None:
+        self._cache: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+        _locking.add(self)
+
+    def narrowed(self, tags: Tags | None, hidden: np.ndarray | None = None) -> "Version":
+        """This commit as if the `hidden` serials, and the sentences that have none of `tags`, were deleted."""
+        part, entries = copy.copy(self), []
+        hidden = np.empty(0, np.int64) if hidden is None else hidden
+        numbers = self.segment_numbers(hidden)
+        part.dead, part._whole = [], self._whole or (self.manifest, self.dead)
+        for number, (segment, entry) in enumerate(zip(self.segments, self.manifest.segments, strict=True)):
+            if number not in numbers and (tags is None or (None in tags and not segment.has("tags"))):
+                entries.append(entry)
+                part.dead.append(self.dead[number])
+                continue
+            dead, rows = np.ones(entry.sentences, bool), self.live_rows(number)
+            dead[rows if tags is None else segment.with_tags(rows, tags)] = False
+            dead[segment.rows_of(hidden[numbers == number])] = True
+            entries.append(with_dead(entry, segment, dead))
+            part.dead.append(dead if entries[-1].dead_sentences else None)
+        part.manifest, part.tags = replace(self.manifest, segments=tuple(entries)), tags or self.tags
+        part._start_cache()
+        return part
+
+    def widened(self) -> "Version":
+        """The commit that this was narrowed from."""
+        whole = copy.copy(self)
+        (whole.manifest, whole.dead), whole.tags, whole._whole = self._whole or (self.manifest, self.dead), None, None
+        whole._start_cache()
+        return whole
+
+    def tagged(self, tags: Tags | None) -> "Version":
+        return self if tags is None else self.cached(("tagged", tags), lambda: self.narrowed(tags))
+
     @property
     def missing(self) -> bool:
         return any(item.missing for item in self._objects.values())
@@ -79,11 +135,11 @@ class Version:
     def metadata(self) -> dict[str, Any]:
         return json.loads(self.blobs["metadata"].checked().tobytes())
 
-    @cached_property
+    @property
     def sentences(self) -> int:
         return sum(entry.live_sentences for entry in self.manifest.segments)
 
-    @cached_property
+    @property
     def tokens(self) -> int:
         return sum(entry.tokens - entry.dead_tokens for entry in self.manifest.segments)
 
@@ -110,7 +166,7 @@ class Version:
         return np.arange(self.manifest.segments[number].sentences) if dead is None else np.flatnonzero(~dead)
 
     def select(
-        self, tags: frozenset[str] | None = None, start: int = 0, stop: int | None = None
+        self, tags: Tags | None = None, start: int = 0, stop: int | None = None
     ) -> Iterator[tuple[Segment, np.ndarray]]:
         """The live rows with any of `tags` and `start <= serial < stop`, segment by segment."""
         stop = self.manifest.next_serial if stop is None else stop
@@ -129,16 +185,20 @@ class Version:
         found = (s.serials(s.with_vectors(rows) if vectors else rows) for s, rows in self.select(None, start, stop))
         return np.concatenate([np.empty(0, np.int64), *found])
 
-    def allowed(self, tags: frozenset[str] | None) -> np.ndarray:
-        """For every serial, whether it is live and has any of `tags`."""
+    def allowed(self) -> np.ndarray:
+        """For every serial, whether it is live."""
 
         def make() -> np.ndarray:
             mask = np.zeros(self.manifest.next_serial, bool)
-            for segment, rows in self.select(tags):
-                mask[segment.serials(rows)] = True
+            mask[self.serials()] = True
             return mask
 
-        return self.cached(("allowed", tags), make)
+        return self.cached("allowed", make)
+
+    def count_tokens(self, serials: np.ndarray) -> int:
+        numbers = self.segment_numbers(serials)
+        runs = ((self.segments[number], serials[numbers == number]) for number in np.unique(numbers).tolist())
+        return sum(int(segment.lengths(segment.rows_of(own)).sum()) for segment, own in runs)
 
     def ids(self, serials: np.ndarray) -> list[str]:
         return [segment.id(row) for segment, row in self.locate(serials)]

@@ -42,7 +42,7 @@ def test_select_reorders_and_repeats_subsets():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda q: {"queries": q[0]}, "shape"),
+        (lambda q: {"queries": q[0, 0]}, "shape"),
         (lambda q: {"queries": q[:, :, :3]}, "shape"),
         (lambda q: {"queries": q * np.nan}, "NaN"),
         (lambda q: {"queries": q, "k": 0}, "k must"),

@@ -4,7 +4,6 @@ import os
 import random
 import shutil
 import signal
-from contextlib import closing
 from unittest import mock
 
 import pytest
@@ -88,7 +87,7 @@ def _die_between_committing_and_announcing(path):
         with (path / "catalog/lock.mdb").open("r+b", buffering=0) as lock:
             announced = lock.read(16)
             real(records)
-            with closing(store._head.catalog.begin(write=True)):
+            with store._head.catalog._environment.begin(write=True):
                 os.pwrite(lock.fileno(), announced, 0)
                 signal.raise_signal(signal.SIGKILL)
 
@@ -198,7 +197,7 @@ def test_damaged_offsets_never_lead_a_fetch_outside_its_file(store):
 
 def test_verify_survives_a_process_that_the_catalog_kills(copy, tmp_path):
     aborting = tmp_path / "python"
-    aborting.write_text("#!/bin/sh\nkill -KILL $$\n")
+    aborting.write_text("#!/bin/sh\necho started\nkill -ABRT $$\n")
     aborting.chmod(0o755)
     with mock.patch("sys.executable", str(aborting)):
         assert [damage.path for damage in kvstore.verify(copy)] == ["catalog/data.mdb"]

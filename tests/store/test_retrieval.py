@@ -129,7 +129,7 @@ def test_bad_queries_are_refused(store):
         lambda: store.nearest(np.zeros((1, 4)), tags="tag1"),
         lambda: store.nearest(np.zeros((1, 4)), exclude=[[], []]),
         lambda: store.fetch(["1"]),
-        lambda: store.search(np.zeros((1, DIM))),
+        lambda: store.search(np.zeros(DIM)),
         lambda: store.match("source", "text"),
         lambda: store.attach("lexical"),
         lambda: store.attach("graph"),

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import kvstore
-from kvstore.storage import verification
+from kvstore.storage import creation, verification
 from tests.support import workload
 
 from .contents import DIM, assert_holds, fill, put_all
@@ -138,10 +138,10 @@ def test_verify_ignores_files_that_a_compaction_is_removing(store):
 
 
 def test_a_store_that_is_being_created_is_not_taken_over(tmp_path):
-    def late(*args, real=kvstore.store.Catalog.create):
+    def late(*args, real=creation.complete):
         with pytest.raises(kvstore.InvalidArgument, match="already exists"):
             kvstore.Store.create(tmp_path / "s", DIM + 1)
         real(*args)
 
-    with mock.patch("kvstore.store.Catalog.create", late), kvstore.Store.create(tmp_path / "s", DIM) as store:
+    with mock.patch("kvstore.storage.creation.complete", late), kvstore.Store.create(tmp_path / "s", DIM) as store:
         assert (store.dim, store.metadata) == (DIM, {})

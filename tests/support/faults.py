@@ -188,6 +188,17 @@ def power_cuts(original, operation):
     return Counter(old=1, new=1)
 
 
+def check_backup(path):
+    """The step that a backup holds, or None if it was never finished."""
+    try:
+        copy = kvstore.Store.open(path)
+    except kvstore.NotFound:
+        return None
+    with copy:
+        require(not kvstore.storage.verification.find_damage(path), "a backup is damaged")
+        return check(copy)
+
+
 def _write_forever(path, acknowledged, started):
     with scaled_down(), kvstore.Store.open(path) as store:
         store._current().gather(np.empty(0, np.int64))  # Loads the kernel, so that kills land in real work.
@@ -195,6 +206,8 @@ def _write_forever(path, acknowledged, started):
         while True:
             if store.metadata["step"] % 3 == 0:
                 store.compact()
+            if store.metadata["step"] % 3 == 1 and not (path.with_name("backup") / "catalog").exists():
+                store.backup(path.with_name("backup"))  # Over whatever a killed one left.
             advance(store)
             acknowledged.value = store.metadata["step"]
 
@@ -220,18 +233,23 @@ def kills(original, number, seed, readers=2):
         for reader in reading:
             reader.start()
         for _ in range(number):
+            first = acknowledged.value
             waiting, started = processes.Pipe(duplex=False)
             writer = processes.Process(target=_write_forever, args=(path, acknowledged, started), daemon=True)
             writer.start()
             started.close()
             waiting.recv()
-            time.sleep(rng.uniform(0, 0.8))
+            time.sleep(rng.uniform(0, 0.3))
             writer.kill()
             writer.join()
             require(writer.exitcode == -9, "the writer failed by itself")
             step = recover(path)
             require(step - acknowledged.value in (0, 1), "an acknowledged commit was lost")
             outcomes["old" if step == acknowledged.value else "new"] += 1
+            if (copied := check_backup(path.with_name("backup"))) is not None:
+                require(step >= copied >= first, "a backup holds a commit of another time")
+                shutil.rmtree(path.with_name("backup"))
+                outcomes["backups"] += 1
             acknowledged.value = step
         stop.value = 1
         for reader in reading:
@@ -289,4 +307,40 @@ def damage(original, trials, seed):
                 find = kvstore.verify if in_page else kvstore.storage.verification.find_damage
                 require(find(path), f"{how} of {name}: verify finds nothing")
             outcomes[outcome] += 1
+    return outcomes
+
+
+CATALOG_DAMAGE = "flip", "truncate", "remove", "remove folder", "garble", "zero a page", "older"
+
+
+def spoil_catalog(path, how, rng, older):
+    data = path / "catalog/data.mdb"
+    size = data.stat().st_size
+    if how == "remove folder":
+        shutil.rmtree(data.parent)
+    elif how in ("older", "garble"):
+        data.write_bytes(older if how == "older" else rng.randbytes(size))
+    elif how == "zero a page":
+        with data.open("r+b") as file:
+            os.pwrite(file.fileno(), bytes(4096), rng.randrange(size // 4096) * 4096)
+    else:
+        for _ in range(rng.randint(1, 200) if how == "flip" else 1):
+            spoil(data, how, rng)
+
+
+def repairs(original, trials, seed):
+    """Move a store on, damage the catalog of a copy, and repair that. Its segments mostly hold deleted rows too."""
+    rng, outcomes = random.Random(seed), Counter()
+    with fresh_copy(original) as live, kvstore.Store.open(live) as store:
+        for trial in range(trials):
+            older, how = (live / "catalog/data.mdb").read_bytes(), CATALOG_DAMAGE[trial % len(CATALOG_DAMAGE)]
+            advance(store)
+            if rng.random() < 0.2:
+                store.compact()
+            with fresh_copy(live) as path:
+                spoil_catalog(path, how, rng, older)
+                report = kvstore.repair(path, new := path.with_name("new"))
+                require(report.complete and report.saved == len(store), f"{how}: {report}")
+                require(check_backup(new) == store.metadata["step"], f"{how}: an older commit was repaired")
+            outcomes[how] += 1
     return outcomes
