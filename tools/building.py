@@ -26,7 +26,8 @@ _RAW = "Neither mask placeholders nor split sentences."
 
 def _report(store: Path, outcome: "Outcome") -> None:
     size = f"{outcome.sentences:,} sentences and {outcome.tokens:,} tokens"
-    say(f"Stored {outcome.stored:,} pair(s). {store} holds {size}.")
+    unchanged = f"; {outcome.unchanged:,} were there already" if outcome.unchanged else ""
+    say(f"Stored {outcome.stored:,} pair(s){unchanged}. {store} holds {size}.")
 
 
 @click.command()

@@ -2,7 +2,7 @@
 
 import click
 
-from . import building, lm, options, pairs, translating
+from . import building, curating, lm, options, pairs, translating
 from .console import CONTEXT, Commands
 
 
@@ -14,6 +14,8 @@ def main() -> None:
 
 
 for command in (building.build, building.add, building.rebuild, building.tune, pairs.pairs, lm.lm):
+    main.add_command(command)
+for command in (curating.search, curating.remove, curating.export):
     main.add_command(command)
 for command in (translating.translate_, translating.evaluate, translating.explain):
     main.add_command(command)

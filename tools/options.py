@@ -38,7 +38,8 @@ inputs = group(
         "--memory", type=PATH, multiple=True, help="A TMX, XLIFF, PO, MO, TSV, CSV or JSON Lines file. Repeatable."
     ),
 )
-tagging = click.option("--tag", "tags", multiple=True, help="Tag the pairs, e.g. by customer. Repeatable.")
+tagging = click.option("--tag", "tags", multiple=True, help="Keep the pairs private to this tag. Repeatable.")
+all_tags = click.option("--all-tags", is_flag=True, help="Every pair, whatever its tags.")
 cluster = group(
     click.option("--workers", type=click.IntRange(1), help="Encode on this many local Dask workers."),
     click.option("--scheduler", metavar="ADDRESS", help="Encode on an existing Dask cluster."),
@@ -51,7 +52,8 @@ decoding = group(
     click.option("--beam", type=int, help="Beam width.  [default: 5]"),
     click.option("--preset", type=click.Choice(["paper"]), help="Use the paper's n, k, temperature and weight."),
     click.option("--fast", is_flag=True, help="int8 weights and beam pruning."),
-    click.option("--tag", "tags", multiple=True, help="Use only pairs with this tag. Repeatable."),
+    click.option("--tag", "tags", multiple=True, help="Prefer this tag's pairs to the shared ones. Repeat to rank."),
+    all_tags,
     click.option("-n", "--n", "n", type=int, help="Sentences in a subset.  [default: 64, or as tuned]"),
     click.option("-k", "--k", "k", type=int, help="Neighbours of a token.  [default: 32, or as tuned]"),
     click.option(

@@ -20,5 +20,7 @@ def pairs(file: Path, source_lang: str, target_lang: str) -> None:
 
     summary = Summary()
     found = read_memory(file, source_lang, target_lang, summary)
-    write_json_lines({name: value for name, value in vars(pair).items() if value is not None} for pair in found)
+    write_json_lines(
+        {name: value for name, value in vars(pair).items() if value and name != "origin"} for pair in found
+    )
     say(str(summary))

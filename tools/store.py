@@ -98,16 +98,19 @@ def verify(path: Path, as_json: bool) -> None:
     sys.exit(1 if found else 0)
 
 
-def _explained(damage: "kvstore.Damage") -> str:
-    lines = [f"{damage.path} {damage.problem}."]
-    if count := len(damage.sentence_ids) + damage.unnamed:
-        lines.append(f"Sentences affected: {count:,}")
-    lines += [f"  {id}" for id in damage.sentence_ids[:_LISTED_IDS]]
-    if len(damage.sentence_ids) > _LISTED_IDS:
+def _affected(verb: str, ids: Sequence[str], unnamed: int) -> list[str]:
+    lines = [f"Sentences {verb}: {len(ids) + unnamed:,}"] if ids or unnamed else []
+    lines += [f"  {id}" for id in ids[:_LISTED_IDS]]
+    if len(ids) > _LISTED_IDS:
         lines.append("  ... (--json lists them all)")
-    if damage.unnamed:
-        lines.append(f"  {damage.unnamed:,} whose ids cannot be read")
-    return "\n  ".join([*lines, damage.remedy])
+    if unnamed:
+        lines.append(f"  {unnamed:,} whose ids cannot be read")
+    return lines
+
+
+def _explained(damage: "kvstore.Damage") -> str:
+    affected = _affected("affected", damage.sentence_ids, damage.unnamed)
+    return "\n  ".join([f"{damage.path} {damage.problem}.", *affected, damage.remedy])
 
 
 def _record(sentence: "kvstore.Sentence", keys: bool) -> dict[str, Any]:
@@ -135,30 +138,36 @@ def get(path: Path, ids: tuple[str, ...], keys: bool) -> None:
 @keys_option
 def export(path: Path, output: Path | None, tags: tuple[str, ...], keys: bool) -> None:
     """Print all sentences as JSON Lines, in write order."""
-    streams.write_json_lines((_record(sentence, keys) for sentence in _open(path).sentences(tags)), output)
+    with _open(path).snapshot() as view:
+        _require(view, (), tags, "written")
+        streams.write_json_lines((_record(sentence, keys) for sentence in view.sentences(tags)), output)
+
+
+def _require(store: "kvstore.Store | kvstore.Snapshot", ids: Sequence[str], tags: Sequence[str], verb: str) -> None:
+    unknown = [f"id {id!r}" for id in ids if id not in store]
+    unknown += [f"tag {tag!r}" for tag in sorted(set(tags).difference(store.tags() if tags else ()))]
+    if unknown:
+        raise click.ClickException(
+            f"{store.path} has no sentence with {', '.join(unknown)}, so nothing was {verb}; "
+            "`kvstore export` lists the ids and tags."
+        )
 
 
 @main.command()
 @store_argument
 @click.argument("ids", metavar="[ID]...", nargs=-1)
-@click.option("--tag", "tags", multiple=True, help="Delete every sentence with this tag; may be repeated.")
+@click.option("--tag", "tags", multiple=True, help="Delete this tag's sentences; may be repeated.")
 @wait_option
 def delete(path: Path, ids: tuple[str, ...], tags: tuple[str, ...], wait: float) -> None:
     """Delete sentences by id or by tag.
 
-    An unknown id or tag is an error, and then nothing is deleted.
+    An unknown id or tag is an error, and then nothing is deleted. A sentence with further tags keeps those.
     """
     if not ids and not tags:
         raise click.UsageError("Name at least one ID or --tag.")
     store = _open(path)
     with store.writer(wait) as writer:
-        unknown = [f"id {id!r}" for id in ids if id not in store]
-        unknown += [f"tag {tag!r}" for tag in sorted(set(tags).difference(store.tags() if tags else ()))]
-        if unknown:
-            raise click.ClickException(
-                f"{path} has no sentence with {', '.join(unknown)}, so nothing was deleted; "
-                "`kvstore export` lists the ids and tags."
-            )
+        _require(store, ids, tags, "deleted")
         before = len(store)
         for id in ids:
             writer.delete(id)
@@ -199,11 +208,13 @@ def compact(path: Path, spec: str | None, wait: float) -> None:
 def merge(path: Path, sources: tuple[Path, ...], wait: float) -> None:
     """Add the sentences of other stores to STORE.
 
-    All must share a quantizer and a model. Among equal ids the last wins. If STORE does not exist, it is made
-    with the metadata and indexes of the first SOURCE.
+    All must share a quantizer and a model. Among equal ids the last wins, but no tag loses a pair to another.
+    If STORE does not exist, it is made with the metadata and indexes of the first SOURCE.
     """
     import kvstore
+    from translate.formats import replacing
     from translate.metadata import upgraded
+    from translate.pairs import id_beside
 
     others = [_open(source) for source in sources]
     exists = path.exists() and (not path.is_dir() or any(path.iterdir()))
@@ -214,17 +225,45 @@ def merge(path: Path, sources: tuple[Path, ...], wait: float) -> None:
                 f"{other.path} was made with another model or other settings than {first.path}; "
                 "compare their metadata with `kvstore inspect`."
             )
+    rename = id_beside if first.metadata.get("kind") == "translation" else None
     if exists:
-        first.merge(*others, timeout=wait)
+        first.merge(*others, rename=rename, timeout=wait)
     else:
         with (
-            streams.replacing(path) as new,
+            replacing(path) as new,
             kvstore.Store.create(new, first.dim, first.quantizer, first.metadata) as store,
         ):
             for name, settings in first.indexes.items():
                 store.attach(name, settings.get("field"))
-            store.merge(*others)
+            store.merge(*others, rename=rename)
     say(f"{path} now has {len(_open(path)):,} sentences.")
+
+
+@main.command()
+@store_argument
+@click.argument("new", type=options.PATH)
+def backup(path: Path, new: Path) -> None:
+    """Copy the latest commit to NEW, checking every byte. Others may go on writing."""
+    _open(path).backup(new)
+    say(f"Copied {len(_open(new)):,} sentences to {new}.")
+
+
+@main.command()
+@store_argument
+@click.argument("new", type=options.PATH)
+@click.option(
+    "--with-deleted", is_flag=True, help="Where no record of deletions is left, let deleted sentences return."
+)
+@options.as_json
+@wait_option
+def repair(path: Path, new: Path, with_deleted: bool, as_json: bool, wait: float) -> None:
+    """Write a sound store to NEW from what can be read of a damaged one, and say what is lost."""
+    import kvstore
+
+    report = kvstore.repair(path, new, with_deleted, wait)
+    lost = _affected("lost", report.lost_ids, report.unnamed) + report.problems
+    summary = [f"Saved {report.saved:,} sentences to {new}.", *(lost or ["Nothing was lost."])]
+    click.echo(json.dumps(vars(report), indent=2) if as_json else "\n".join(summary))
 
 
 @main.command()

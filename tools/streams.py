@@ -1,18 +1,14 @@
-"""Input that is translated as it arrives, JSON Lines, and output files that appear whole."""
+"""Input that is translated as it arrives, JSON Lines, and where output goes."""
 
 import json
 import os
 import queue
-import shutil
 import sys
-import tempfile
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import IO, Any
-
-import click
 
 WINDOW = 2048  # Lines sorted by length together.
 _PAUSE = 0.02  # Seconds without input after which a pipe's lines so far are translated.
@@ -70,31 +66,10 @@ def write_json_lines(records: Iterable[Mapping[str, Any]], path: Path | None = N
         stream.flush()
 
 
-@contextmanager
-def output(path: Path | None) -> Iterator[IO[bytes]]:
-    """Standard output, or a file that replaces `path` only if the block succeeds."""
-    if path is None or str(path) == "-":
-        yield sys.stdout.buffer
-    elif path.exists() and not path.is_file():
-        with path.open("wb") as device:
-            yield device
-    else:
-        with replacing(path) as draft, draft.open("wb") as stream:
-            if path.exists():
-                shutil.copymode(path, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
+def output(path: Path | None) -> AbstractContextManager[IO[bytes]]:
+    """Standard output, or `path` as `translate.formats.written` writes it."""
+    if path is None:
+        return nullcontext(sys.stdout.buffer)
+    from translate.formats import written
 
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a path that is durably renamed to `path` if the block succeeds."""
-    import kvstore
-
-    path = path.resolve()
-    if not path.parent.is_dir():
-        raise click.ClickException(f"The folder {path.parent} does not exist; create it first.")
-    with tempfile.TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-        yield Path(folder, path.name)
-        kvstore.publish(Path(folder, path.name), path)
+    return written(path)

@@ -8,7 +8,9 @@ from .result import Result
 from .settings import Settings
 
 if TYPE_CHECKING:
-    from .building.jobs import add, build, rebuild
+    from .building.adding import add
+    from .building.jobs import build, rebuild
+    from .curation import export, remove, search
     from .decoding.processor import LogitsProcessor
     from .fitting.tuning import tune
     from .lm.language_model import LanguageModel
@@ -16,9 +18,11 @@ if TYPE_CHECKING:
     from .reports.explanation import explain
     from .translator import Translator
 
-# These load torch and transformers, which takes seconds, so each waits until it is used.
+# Most of these load torch and transformers, which takes seconds, so each waits until it is used.
 _HOMES = {
-    **dict.fromkeys(["add", "build", "rebuild"], "building.jobs"),
+    "add": "building.adding",
+    **dict.fromkeys(["build", "rebuild"], "building.jobs"),
+    **dict.fromkeys(["export", "remove", "search"], "curation"),
     "evaluate": "reports.evaluation",
     "explain": "reports.explanation",
     "LanguageModel": "lm.language_model",
@@ -39,7 +43,10 @@ __all__ = [
     "build",
     "evaluate",
     "explain",
+    "export",
     "rebuild",
+    "remove",
+    "search",
     "tune",
 ]
 

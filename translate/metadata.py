@@ -50,6 +50,15 @@ class Recipe:
     def raw(self) -> bool:
         return self.treatment == RAW
 
+    def require(self, stored: "Recipe") -> None:
+        self.fingerprint.require(stored.fingerprint)
+        for part in ("source_lang", "target_lang", "prompt", "treatment", "encoder"):
+            if (own := getattr(self, part)) != getattr(stored, part):
+                raise ModelError(
+                    f"This model is set up with {part} {own!r}, and the store with {getattr(stored, part)!r}. "
+                    "Open a translator on the store as it is now."
+                )
+
 
 class Terms(NamedTuple):
     """The adaptive mixer's coefficients; x is the nearest distance over the store's scale.
@@ -104,6 +113,7 @@ class Metadata:
     identity: Recipe | Fingerprint  # Of a translation store, or of a language model's.
     calibration: Calibration = Calibration()
     settings: Tuned | None = None
+    pending_quantizer: str | None = None  # Was asked for when there were too few keys to train it.
 
     @classmethod
     def read(cls, store: "kvstore.Store | kvstore.Snapshot", kind: str | None = None) -> Self:
@@ -129,7 +139,9 @@ class Metadata:
             _require_known("text treatment", identity.treatment, TREATMENT)
         combiner = fitted["combiner"] and Layers.parse(fitted["combiner"])
         calibration = Calibration(**fitted | {"terms": Terms(**fitted["terms"]), "combiner": combiner})
-        return cls(identity, calibration, found["settings"] and Tuned(**found["settings"]))
+        return cls(
+            identity, calibration, found["settings"] and Tuned(**found["settings"]), found.get("pending_quantizer")
+        )
 
     @property
     def kind(self) -> str:

@@ -25,7 +25,8 @@ class Settings:
     weight: float | None = None  # Lambda. None adapts it to each token; 0 turns the memory off.
     temperature: float | None = None  # Tau. None uses the calibrated one.
     retrieval: str = "hybrid"
-    tags: tuple[str, ...] = ()  # Use only pairs that have one of these.
+    tags: tuple[str, ...] = ()  # Use these tags' pairs, in this order, before the shared ones.
+    all_tags: bool = False  # Use every pair.
     exact: bool = True  # Return the stored translation of a stored source.
     adc: bool = True  # False decodes the subset's codes and multiplies.
     fast: bool = False  # int8 weights and beam pruning.
@@ -44,8 +45,7 @@ class Settings:
             raise InputError(f"length_penalty must be from -10 to 10, not {self.length_penalty}.")
         if self.retrieval not in RETRIEVALS:
             raise InputError(f"Unknown retrieval {self.retrieval!r}; choose from {', '.join(RETRIEVALS)}.")
-        if self.retrieval == "full" and self.tags:
-            raise InputError("Full search covers the whole store and cannot filter by tag; choose another retrieval.")
+        checked_tags(self.tags, self.all_tags)
 
     @classmethod
     def resolve(cls, tuned: Tuned | None, /, preset: str | None = None, **options: Any) -> Self:
@@ -56,9 +56,16 @@ class Settings:
         if unknown := sorted(options.keys() - set(names)):
             raise InputError(f"Unknown setting {unknown[0]!r}; the settings are {', '.join(names)}.")
         given = {name: value for name, value in options.items() if value is not None}
-        given["tags"] = tag_tuple(given.get("tags", ()))
+        given["tags"] = checked_tags(given.get("tags", ()))
         return cls(**(asdict(tuned) if tuned else {}) | PRESETS.get(preset or "", {}) | given)
 
 
-def tag_tuple(tags: str | Iterable[str]) -> tuple[str, ...]:
-    return (tags,) if isinstance(tags, str) else tuple(tags)
+def checked_tags(tags: str | Iterable[str] | None, all_tags: bool = False) -> tuple[str, ...]:
+    """The tags in their order, each once. A blank one is refused, lest an unset variable pass for a customer."""
+    given = [tags] if isinstance(tags, str) else list(tags or ())
+    for tag in given:
+        if not isinstance(tag, str) or not tag.strip() or tag != tag.encode(errors="replace").decode():
+            raise InputError(f"A tag must be text that is not blank, not {tag!r}.")
+    if given and all_tags:
+        raise InputError("Give either tags or all_tags (--tag or --all-tags), not both.")
+    return tuple(dict.fromkeys(given))

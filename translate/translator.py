@@ -63,6 +63,7 @@ class Translator:
             return self.run(texts, self.memory(view, **settings), progress)[0]
 
     def memory(self, view: "kvstore.Snapshot", **settings: Any) -> Memory:
+        self.model.recipe.require(recipe_of(view))  # Another store may have been moved into its place.
         return Memory(view, Settings.resolve(Metadata.read(view).settings, **settings), self.model.device, self.model)
 
     def run(

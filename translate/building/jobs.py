@@ -1,10 +1,11 @@
-"""Build, add and rebuild. Each commits once, at the end; run again, an interrupted one resumes."""
+"""Build and rebuild. Each commits once, at the end; run again, an interrupted one resumes."""
 
 import logging
+import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +19,16 @@ from translate.formats import Pair, Pairs, pair_id
 from translate.metadata import AVGENC, Metadata, recipe_of
 from translate.models.checkpoint import Checkpoint
 from translate.models.model import Model
+from translate.pairs import StoredPair, id_suffix
 from translate.progress import Progress, quiet
-from translate.settings import tag_tuple
+from translate.settings import checked_tags
 
 from . import cluster, sampling, shards
-from .staging import Job, Record, staged, vacant
+from .staging import Job, Shard, staged, vacant
 
 log = logging.getLogger("translate")
 _SAMPLE_CHUNK = 128  # Pairs in a task, so that a sample spreads over workers.
+_SURROGATE = re.compile("[\ud800-\udfff]")  # Half a character, which no file or tokenizer takes.
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,7 @@ class Outcome:
     too_long: int  # Pairs left out because the model cannot take them.
     sentences: int  # In the store now.
     tokens: int
+    unchanged: int = 0  # Pairs that the store had already.
 
 
 @dataclass(frozen=True)
@@ -68,7 +72,7 @@ def build(
     loaded = Model.new(
         Checkpoint.load(model, how.device), source_lang, target_lang, prompt=prompt, raw=raw, encoder=encoder
     )
-    return _build(target, _records(pairs, tags), loaded, quantizer, how)
+    return _build(target, records(pairs, tags), loaded, quantizer, how)
 
 
 def rebuild(
@@ -93,32 +97,13 @@ def rebuild(
         loaded = Model.new(
             checkpoint, old.source_lang, old.target_lang, prompt=prompt, raw=raw, encoder=encoder or old.encoder
         )
-        records = (Record(s.id, s.text["source"], s.text["target"], s.tags) for s in view)
-        return _build(target, records, loaded, quantizer, how)
+        return _build(target, map(StoredPair.of, view.entries()), loaded, quantizer, how)
 
 
-def add(
-    path: str | Path, pairs: Pairs, *, tags: Iterable[str] = (), model: str | Model | None = None, **execution: Any
-) -> Outcome:
-    """Put pairs into a store in one commit. A pair that is already there keeps its tags and gains these."""
-    how = Execution(**execution)
-    with kvstore.Store.open(path) as store:
-        recipe, quantizer = recipe_of(store), store.quantizer
-        loaded = model if isinstance(model, Model) else Model.load(recipe, model, how.device)
-        identity = asdict(recipe), quantizer and quantizer.fingerprint
-        records = _keeping_tags(_records(pairs, tags), store)
-        with staged(store.path.resolve(), records, identity, how.progress) as job:
-            with how.runner(loaded, job) as run:
-                _encode(job, run, quantizer, {}, how.progress)
-            outcome = _commit(store, job, loaded)
-        calibration.refresh(store, loaded, how.progress)
-        return outcome
-
-
-def _build(path: Path, records: Iterable[Record], model: Model, spec: str | None, how: Execution) -> Outcome:
-    metadata, dim = Metadata(model.recipe).to_json(), model.checkpoint.dim
+def _build(path: Path, pairs: Iterable[StoredPair], model: Model, spec: str | None, how: Execution) -> Outcome:
+    metadata, dim = Metadata(model.recipe), model.checkpoint.dim
     resolved = sampling.quantizer_spec(spec, dim)
-    with staged(path, records, [metadata, spec], how.progress) as job:
+    with staged(path, pairs, [metadata.to_json(), spec], how.progress) as job:
         blank, draft = job.work / "blank", job.work / "store"
         shutil.rmtree(draft, ignore_errors=True)
         with how.runner(model, job) as run:
@@ -131,13 +116,14 @@ def _build(path: Path, records: Iterable[Record], model: Model, spec: str | None
                 kvstore.publish(draft, blank)
             with kvstore.Store.open(blank) as store:
                 quantizer = store.quantizer
-            _encode(job, run, quantizer, known, how.progress)
-        with kvstore.Store.create(draft, dim, quantizer, metadata) as store:
+            encode_shards(job.shards, run, quantizer, known, how.progress)
+        metadata = replace(metadata, pending_quantizer=spec if resolved and not quantizer else None)
+        with kvstore.Store.create(draft, dim, quantizer, metadata.to_json()) as store:
             outcome = _commit(store, job, model)
             how.progress("Indexing", 0, 1)
             store.attach("lexical", field="source")
             how.progress("Indexing", 1, 1)
-            calibration.refresh(store, model, how.progress)
+            calibration.refresh(store, model, how.progress, [None] if next(store.ids([None]), None) else None)
         kvstore.publish(draft, vacant(path))
     return outcome
 
@@ -157,11 +143,15 @@ def _encode_sample(job: Job, run: cluster.Runner, progress: Progress) -> shards.
     return {record[1:3]: known[record[1:3]] for record in job.sample[:taken]}  # In an order that workers cannot change.
 
 
-def _encode(
-    job: Job, run: cluster.Runner, quantizer: kvstore.Quantizer | None, known: shards.Known, progress: Progress
+def encode_shards(
+    all_shards: Sequence[Shard],
+    run: cluster.Runner,
+    quantizer: kvstore.Quantizer | None,
+    known: shards.Known,
+    progress: Progress,
 ) -> None:
-    todo = [shard for shard in job.shards if not shard.output.exists()]
-    total = sum(shard.pairs for shard in job.shards)
+    todo = [shard for shard in all_shards if not shard.output.exists()]
+    total = sum(shard.pairs for shard in all_shards)
     if done := total - sum(shard.pairs for shard in todo):
         log.info("Resuming: %d of %d pairs are already encoded.", done, total)
 
@@ -175,36 +165,44 @@ def _encode(
         progress("Encoding pairs", done := done + count, total)
 
 
+def report_too_long(sources: Sequence[str], total: int, model: Model) -> None:
+    """Warn of the pairs that were left out, given by how their sources start; if that is all `total`, raise."""
+    if not sources:
+        return
+    message = (
+        f"Left out {len(sources):,} pair(s) longer than the model takes ({model.checkpoint.source_limit} tokens); "
+        f"split them into sentences. The first starts {sources[0]!r}."
+    )
+    if len(sources) == total:
+        raise InputError(message)
+    log.warning(message)
+
+
 def _commit(store: kvstore.Store, job: Job, model: Model) -> Outcome:
-    skipped = [source for shard in job.shards for source in shards.too_long(shard)]
-    stored = sum(shard.pairs for shard in job.shards) - len(skipped)
-    if skipped:
-        message = (
-            f"Left out {len(skipped):,} pair(s) longer than the model takes ({model.checkpoint.source_limit} tokens); "
-            f"split them into sentences. The first starts {skipped[0]!r}."
-        )
-        if not stored:
-            shutil.rmtree(job.work)
-            raise InputError(message)
-        log.warning(message)
+    skipped, total = (
+        [source for shard in job.shards for source in shards.too_long(shard)],
+        sum(s.pairs for s in job.shards),
+    )
+    if len(skipped) == total:
+        shutil.rmtree(job.work)
+    report_too_long(skipped, total, model)
     with store.writer(timeout=None) as writer:
         for shard in job.shards:
             writer.adopt(shard.output)
-    return Outcome(stored, len(skipped), len(store), store.tokens)
+    return Outcome(total - len(skipped), len(skipped), len(store), store.tokens)
 
 
-def _records(pairs: Pairs, tags: Iterable[str]) -> Iterator[Record]:
-    tags = tuple(sorted(set(tag_tuple(tags))))
-    for number, pair in enumerate(pairs, 1):
-        texts = (pair.source, pair.target) if isinstance(pair, Pair) else pair
-        if isinstance(texts, str) or len(texts) != 2 or not all(isinstance(t, str) and t.strip() for t in texts):
-            raise InputError(f"Pair {number} must be a source and a target, neither blank, not {pair!r:.80}.")
-        yield Record(pair.id if isinstance(pair, Pair) else pair_id(*texts), *texts, tags)
+def records(pairs: Pairs, tags: Iterable[str]) -> Iterator[StoredPair]:
+    """Check the input, and name each pair under its tags: those given, or else its own."""
+    given = checked_tags(tags)
+    for number, item in enumerate(pairs, 1):
+        texts = (item.source, item.target) if isinstance(item, Pair) else item
+        if not isinstance(texts, Sized) or isinstance(texts, str) or len(texts) != 2 or not all(map(_is_text, texts)):
+            raise InputError(f"Pair {number} must be a source and a target, neither blank, not {item!r:.80}.")
+        pair = item if isinstance(item, Pair) else Pair(pair_id(*texts), *texts)
+        own, origins = tuple(sorted(given or checked_tags(pair.tags))), (pair.origin,) if pair.origin else ()
+        yield StoredPair(pair.id + id_suffix(own), pair.source, pair.target, own, pair.context or "", origins)
 
 
-def _keeping_tags(records: Iterable[Record], store: kvstore.Store) -> Iterator[Record]:
-    for record in records:
-        old = store.get(record.id) if record.id in store else None
-        if old and (not record.tags or old.text == {"source": record.source, "target": record.target}):
-            record = record._replace(tags=tuple(sorted({*old.tags, *record.tags})))
-        yield record
+def _is_text(text: object) -> bool:
+    return isinstance(text, str) and bool(text.strip()) and not _SURROGATE.search(text)

@@ -41,9 +41,14 @@ def quantizer_spec(wanted: str | None, dim: int) -> str | None:
     return f"PCA{min(256, dim // subspaces * subspaces)},PQ{subspaces}"
 
 
+def enough_keys(wanted: str | None) -> int:
+    """A spec that was named is trained as soon as there is a key for each centroid."""
+    return _ENOUGH_KEYS if wanted == AUTO else 256
+
+
 def train_quantizer(keys: np.ndarray, wanted: str | None) -> kvstore.Quantizer | None:
     """None, which keeps float16 keys, where the sample is too small."""
     spec = quantizer_spec(wanted, keys.shape[1])
-    if spec is None or len(keys) < (_ENOUGH_KEYS if wanted == AUTO else 256):
+    if spec is None or len(keys) < enough_keys(wanted):
         return None
     return kvstore.Quantizer.train(keys, spec)

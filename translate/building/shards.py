@@ -5,14 +5,15 @@ from collections.abc import Sequence
 
 import kvstore
 from translate.models.model import Model
+from translate.pairs import StoredPair
 
-from .staging import Record, Shard
+from .staging import Shard
 from .teaching import Encoding, encode
 
 Known = dict[tuple[str, str], Encoding | None]  # Pairs that are already encoded, by their text.
 
 
-def encode_sample(model: Model, records: Sequence[Record]) -> Known:
+def encode_sample(model: Model, records: Sequence[StoredPair]) -> Known:
     pairs = [(record.source, record.target) for record in records]
     return dict(zip(pairs, encode(model, pairs), strict=True))
 
@@ -21,14 +22,13 @@ def write_shard(model: Model, shard: Shard, quantizer: kvstore.Quantizer | None,
     """Encode a shard's pairs into its output folder, unless that is done. Returns how many it has."""
     if shard.output.exists():  # A worker may die between finishing a shard and saying so.
         return shard.pairs
-    records = shard.records()
+    records = [record for at, record in enumerate(shard.records()) if at not in shard.skip]
     pairs = [pair for pair in dict.fromkeys((r.source, r.target) for r in records) if pair not in known]
     known = known | dict(zip(pairs, encode(model, pairs), strict=True))
     with kvstore.SegmentWriter(shard.output, model.checkpoint.dim, quantizer, model.device) as writer:
-        for id, source, target, tags in records:
-            if found := known[source, target]:
-                text = {"source": source, "target": target}
-                writer.put(id, found.keys, found.values, vector=found.vector, tags=tags, text=text)
+        for record in records:
+            if found := known[record.source, record.target]:
+                record.put(writer, found)
         if skipped := [record.source[:60] for record in records if not known[record.source, record.target]]:
             shard.output.with_suffix(".skipped").write_text(json.dumps(skipped))
     return shard.pairs

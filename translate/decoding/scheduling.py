@@ -21,6 +21,7 @@ from .guide import Guide
 from .hypotheses import Hypothesis
 
 _USUAL_BEAM = 5  # That `Model.batch_tokens` is for. Wider beams get smaller batches.
+_SUBSET_BYTES = {True: 512 << 20, False: 4 << 30}  # Of a batch, on a CPU or not. Usual batches take a tenth.
 
 
 class Decoded(NamedTuple):
@@ -73,7 +74,8 @@ class Schedule:
         if settings.weight == 0:
             return reading, None
         texts = [self.pieces[i].text for i in batch]
-        return reading, self.memory.retrieve(texts, self.model.vectors(reading, texts))
+        limit = _SUBSET_BYTES[self.model.device.type == "cpu"] if len(batch) > 1 else None  # Past it, the batch halves.
+        return reading, self.memory.retrieve(texts, self.model.vectors(reading, texts), limit=limit)
 
     @torch.inference_mode()
     def _search(self, batch: list[int], reading: Reading, subsets: Subsets | None) -> list[Decoded]:

@@ -14,6 +14,7 @@ from translate.decoding import batches
 from translate.decoding.guide import Neighbours
 from translate.metadata import Calibration, Metadata, Terms, Tuned
 from translate.models.model import Model
+from translate.pairs import Owner, unused
 from translate.progress import Progress
 from translate.retrieval.combiner import Combiner
 from translate.retrieval.memory import Memory
@@ -35,6 +36,8 @@ _PULL = 10.0  # Of the prior, in nats a squared unit. It decides only where ther
 # keep a key at distance zero decisive, and text that the store does not cover with the model.
 _LOWEST = Terms(-7, 0.3, 0, -7, -4, 0, -4, Terms().coverage)
 _HIGHEST = Terms(0, 1, 1, 2, -1, 6, 0, 4)
+
+Owners = Sequence[Owner] | None  # Whose pairs alone may sway a fit; None for all.
 
 
 class Example(NamedTuple):
@@ -89,27 +92,30 @@ class Trial:
         return Mixer(self.scale, Terms._make(round(term, 3) for term in best.x.tolist()))
 
 
-def refresh(store: kvstore.Store, model: Model, progress: Progress) -> None:
+def refresh(store: kvstore.Store, model: Model, progress: Progress, tags: Owners = None) -> None:
     """Calibrate a new store, or one that has doubled since it was last calibrated. Tuned stores are left alone."""
     metadata = Metadata.read(store)
-    if metadata.settings or len(store) < 2 * metadata.calibration.sentences:
-        return
-    with store.snapshot() as view:
-        examples = held_out(view)
-        (trial,) = trials(model, [Memory(view, Settings(), model.device, model)], examples, _MIXER_TOKENS, progress)
+    with store.snapshot() as whole:
+        view = whole.only(tags)
+        if metadata.settings or (size := len(view)) < max(1, 2 * metadata.calibration.sentences):
+            return
+        examples, memory = held_out(view), Memory(view, Settings(all_tags=True), model.device, model)
+        (trial,) = trials(model, [memory], examples, _MIXER_TOKENS, progress)
     taught = lessons(model, [example[:2] for example in examples[:_RATIO_PAIRS]])
     ratio = np.median([len(lesson.values) / max(1, lesson.source.size) for lesson in taught])
-    save(store, trial.fit(), length_ratio=round(float(ratio), 3))
-    fit_combiner(store, model, examples, progress)
+    save(store, trial.fit(), length_ratio=round(float(ratio), 3), size=size)
+    fit_combiner(store, model, examples, progress, tags)
 
 
-def fit_combiner(store: kvstore.Store, model: Model, examples: Sequence[Example], progress: Progress) -> None:
+def fit_combiner(
+    store: kvstore.Store, model: Model, examples: Sequence[Example], progress: Progress, tags: Owners = None
+) -> None:
     """Adapt the prior to a store whose mixer and settings are saved, if the store is large enough."""
-    tokens = min(int(_SHARE * store.tokens), _MOST_TOKENS)
-    if tokens < _FEWEST_TOKENS:
-        return
-    with store.snapshot() as view:
-        memory = Memory(view, Settings.resolve(Metadata.read(view).settings), model.device, model)
+    with store.snapshot() as whole:
+        view = whole.only(tags)
+        if (tokens := min(int(_SHARE * view.tokens), _MOST_TOKENS)) < _FEWEST_TOKENS:
+            return
+        memory = Memory(view, Settings.resolve(Metadata.read(view).settings, all_tags=True), model.device, model)
         taught = sample(model, memory, examples, tokens, progress)
     layers = train(Combiner.of(None), taught, epochs=_EPOCHS, rate=_RATE).layers()
     with store.writer(timeout=None) as writer:
@@ -117,18 +123,20 @@ def fit_combiner(store: kvstore.Store, model: Model, examples: Sequence[Example]
         replace(old, calibration=replace(old.calibration, combiner=layers)).write(store, writer)
 
 
-def save(store: kvstore.Store, mixer: Mixer, *, settings: Tuned | None = None, length_ratio: float = 0.0) -> None:
+def save(
+    store: kvstore.Store, mixer: Mixer, *, settings: Tuned | None = None, length_ratio: float = 0.0, size: int = 0
+) -> None:
     """Record a fit. What is not given stays as it was."""
     with store.writer(timeout=None) as writer:
         old = Metadata.read(store)
-        fitted = Calibration(len(store), mixer.scale, mixer.terms, length_ratio or old.calibration.length_ratio)
+        fitted = Calibration(size or len(store), mixer.scale, mixer.terms, length_ratio or old.calibration.length_ratio)
         replace(old, calibration=fitted, settings=settings or old.settings).write(store, writer)
 
 
 def held_out(view: "kvstore.Snapshot") -> list[Example]:
     """A sample of stored pairs, each kept from finding any pair with its own source."""
     drawn: Reservoir[str] = Reservoir(_HELD_OUT_PAIRS)
-    for id in view.ids():
+    for id in view.only(without=unused(view)).ids():
         drawn.offer(id)
     texts = [view.get(id).text for id in drawn.items]
     twins = view.match("source", [text["source"] for text in texts])

@@ -27,7 +27,9 @@ def tune(translator: Translator, pairs: Pairs | None = None, *, progress: Progre
     with translator.store.snapshot() as view:
         examples = calibration.held_out(view) if pairs is None else _examples(view, pairs)
         subsets = [(n, how) for n, how in _SUBSETS if how == "vectors" or "lexical" in view.indexes]
-        memories = [translator.memory(view, n=n, retrieval=how, k=max(_NEIGHBOURS)) for n, how in subsets]
+        memories = [
+            translator.memory(view, n=n, retrieval=how, k=max(_NEIGHBOURS), all_tags=True) for n, how in subsets
+        ]
         trials = calibration.trials(translator.model, memories, examples, _TOKENS, progress)
     if not trials:
         raise InputError("There are no pairs to tune on that the model can take.")

@@ -18,6 +18,7 @@ _TEXT = r"(?:[ _-]?(?:text|segment|sentence|string))?"
 _ROLE = rf"(?:{'|'.join(_SIDES)}){_TEXT}"
 _ROLE_AND_TAG = re.compile(rf"{_ROLE}[ _.:(\[-]+(.+?)[)\]]?|(.+?)[ _.-]+{_ROLE}", re.IGNORECASE)
 _KEYS = ("id", "key", "tuid")
+_CONTEXTS = ("context", "msgctxt")
 _LOOK_ALIKES = ("id", "no")  # Indonesian and Norwegian, or a row's id and number.
 
 # A name that fits by language ranks by its distance, below these.
@@ -31,6 +32,7 @@ class Fields(NamedTuple):
     target: int
     id: int | None = None
     stated: tuple[int | None, int | None] = (None, None)  # Fields that give each text's language, row by row.
+    context: int | None = None
 
     def unit(self, values: Sequence[Any], languages: LanguagePair) -> Unit:
         def text(position: int | None) -> str:
@@ -42,7 +44,7 @@ class Fields(NamedTuple):
         if not direction:
             return Unit(key, [], "without both languages")
         source, target = text(self.source), text(self.target)
-        return Unit(key, [(source, target) if direction > 0 else (target, source)])
+        return Unit(key, [(source, target) if direction > 0 else (target, source)], context=text(self.context))
 
 
 def _tag(name: str) -> str:
@@ -103,7 +105,8 @@ def find_fields(header: tuple[str, ...], source_lang: str, target_lang: str, pat
         if rank in (_BY_ROLE, _BY_SYNONYM):
             pattern = f"(?:{_SIDES[side]})[ _-]?(?:lang|language|locale)(?:[ _-]?code)?"
             stated[side] = next((j for j in others if re.fullmatch(pattern, names[j])), None)
-    return Fields(chosen[0], chosen[1], key, (stated[0], stated[1]))
+    context = next((i for i in others if names[i] in _CONTEXTS), None)
+    return Fields(chosen[0], chosen[1], key, (stated[0], stated[1]), context)
 
 
 def is_header(cells: list[str]) -> bool:

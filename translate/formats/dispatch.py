@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 import xxhash
 
 from translate.errors import InputError
 from translate.result import Review
 
-from .files import FilePath, plain_name, suffix
+from .files import FilePath, origin, plain_name, suffix
 from .languages import LanguagePair
 from .notes import Translate
 from .po import fill_po, read_mo, read_po
@@ -44,7 +45,7 @@ def read_memory(path: FilePath, source_lang: str, target_lang: str, summary: Sum
             "optionally followed by .gz, .bz2 or .xz."
         )
     summary = Summary() if summary is None else summary
-    unit_id = _UnitIds(path)
+    unit_id, file = _UnitIds(path), origin(path)
     for unit in _READERS[suffix(path)](path, LanguagePair(source_lang, target_lang)):
         # Skipped units are numbered too, so that translating one later renames no other.
         name = unit_id(unit.key) if unit.key else None
@@ -54,19 +55,25 @@ def read_memory(path: FilePath, source_lang: str, target_lang: str, summary: Sum
             continue
         for number, source, target in texts:
             summary.pairs += 1
+            details: dict[str, Any] = {"context": unit.context or None, "tags": unit.tags, "origin": file}
             if len(unit.texts) == 1:
-                yield Pair(name or pair_id(source, target), source, target)
+                yield Pair(name or pair_id(source, target, unit.context), source, target, **details)
             else:
-                name = name or pair_id(source, target)
-                yield Pair(f"{name}[{number}]", source, target, name)
+                name = name or pair_id(source, target, unit.context)
+                yield Pair(f"{name}[{number}]", source, target, name, **details)
+
+
+def id_prefix(path: FilePath) -> str:
+    """How the ids of a file's units begin."""
+    folder = xxhash.xxh32_hexdigest(bytes(Path(path).absolute().parent.resolve()))
+    return f"{plain_name(path).encode(errors='replace').decode()}@{folder}#"
 
 
 class _UnitIds:
     """Makes `file@folder#key`, with ~2, ~3 and so on where a file repeats a key."""
 
     def __init__(self, path: FilePath) -> None:
-        folder = xxhash.xxh32_hexdigest(bytes(Path(path).absolute().parent.resolve()))
-        self._prefix = f"{plain_name(path).encode(errors='replace').decode()}@{folder}#"
+        self._prefix = id_prefix(path)
         self._seen: Counter[int] = Counter()  # By hash: keys may be long, and number millions.
 
     def __call__(self, key: str) -> str:

@@ -17,13 +17,19 @@ MAX_LINE_BYTES = 1 << 20
 
 FilePath = str | os.PathLike[str]
 
-_OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 
 
 def plain_name(path: FilePath) -> str:
     """The file's name without a compression suffix."""
     path = Path(path)
-    return path.stem if path.suffix.lower() in _OPENERS else path.name
+    return path.stem if path.suffix.lower() in OPENERS else path.name
+
+
+def origin(path: FilePath) -> str:
+    """How a store records where pairs came from: the absolute path, compressed or not, on one line."""
+    name = str(Path(path).absolute().parent.resolve() / plain_name(path))
+    return name.encode(errors="backslashreplace").decode().replace("\n", "\\n").replace("\t", "\\t")
 
 
 def suffix(path: FilePath) -> str:
@@ -35,7 +41,7 @@ def suffix(path: FilePath) -> str:
 def opened(path: FilePath) -> Iterator[IO[bytes]]:
     """Open a file for reading, decompressing it if its suffix says so. Failures become `InputError`."""
     try:
-        with _OPENERS.get(Path(path).suffix.lower(), open)(path, "rb") as stream:
+        with OPENERS.get(Path(path).suffix.lower(), open)(path, "rb") as stream:
             yield stream
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error

@@ -97,7 +97,7 @@ def _units(entries: Iterable[Entry], languages: LanguagePair, path: FilePath) ->
             key = pair_id(entry.strings.get("msgctxt", ""), entry.strings["msgid"])[:16]
             sides = (header.sources(entry, len(entry.forms)), entry.forms)[::direction]
             fuzzy = "fuzzy" in entry.flags and any(entry.forms)
-            yield Unit(key, list(zip(*sides, strict=False)), "fuzzy" if fuzzy else None)
+            yield Unit(key, list(zip(*sides, strict=False)), "fuzzy" if fuzzy else None, entry.strings.get("msgctxt"))
 
 
 def fill_po(path: FilePath, languages: LanguagePair, translate: Translate, review: Review) -> tuple[bytes, int]:

@@ -14,6 +14,9 @@ class Pair:
     source: str
     target: str
     unit: str | None = None  # Shared by the pairs of a unit that gives several.
+    context: str | None = None  # What tells this use of the source from others, such as gettext's msgctxt.
+    tags: tuple[str, ...] = ()  # Its own, for a build or add that gives none.
+    origin: str | None = field(default=None, compare=False)  # Its file, or two line-aligned ones and a tab between.
 
 
 Pairs = Iterable[Pair | tuple[str, str]]
@@ -25,6 +28,8 @@ class Unit(NamedTuple):
     key: str | None
     texts: list[tuple[str, str]]
     skip: str | None = None
+    context: str | None = None
+    tags: tuple[str, ...] = ()
 
 
 @dataclass
@@ -46,9 +51,10 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def pair_id(source: str, target: str) -> str:
-    """The id of a pair that has none of its own: a hash of both texts."""
-    return xxhash.xxh3_128_hexdigest(f"{len(source)}:{source}{target}".encode(errors="surrogatepass"))
+def pair_id(source: str, target: str, context: str | None = None) -> str:
+    """The id of a pair that has none of its own: a hash of its texts."""
+    within = f"{len(context)}/{context}" if context else ""
+    return xxhash.xxh3_128_hexdigest(f"{within}{len(source)}:{source}{target}".encode(errors="surrogatepass"))
 
 
 def blank_side(source: str, target: str) -> str | None:

@@ -1,11 +1,21 @@
-"""TMX 1.1 to 1.4."""
+"""Reading TMX 1.1 to 1.4, and writing 1.4."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
+from typing import IO
+from urllib.parse import quote, unquote
+
+from lxml import etree
 
 from . import markup
 from .files import FilePath, opened
 from .languages import LanguagePair
-from .records import Unit
+from .markup import Element
+from .records import Pair, Unit
+
+_CONTEXT, _TAG, _CHARACTER = (f"x-subset-knn-{name}" for name in ("context", "tag", "character"))
+_NOT_XML = re.compile("([\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff])")
+_TOOL = {"creationtool": "subset-knn", "creationtoolversion": "1", "o-tmf": "subset-knn", "adminlang": "en"}
 
 
 def read_tmx(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
@@ -16,7 +26,45 @@ def read_tmx(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
             source, target = languages.pick(v.get(markup.XML_LANG) or v.get("lang", "") for v in variants)
             if source is None or target is None:
                 yield Unit(unit.get("tuid"), [], "without both languages")
-            else:
-                yield Unit(unit.get("tuid"), [markup.Codes().pair(segments[source], segments[target])])
+                continue
+            for code in unit.iter("{*}ph"):
+                if code.get("type") == _CHARACTER:  # XLIFF's <cp> does the same.
+                    code.tag, code.attrib["hex"] = "cp", code.text or ""
+            texts = [markup.Codes().pair(segments[source], segments[target])]
+            context = next(iter(_properties(unit, _CONTEXT)), None)
+            yield Unit(unit.get("tuid"), texts, context=context, tags=_properties(unit, _TAG))
     if languages.seen and not languages.found:
         raise languages.refusal(path)
+
+
+def _properties(unit: Element, kind: str) -> tuple[str, ...]:
+    return tuple(unquote(prop.text or "") for prop in unit.iterchildren("{*}prop") if prop.get("type") == kind)
+
+
+def _escaped(text: str) -> str:
+    return _NOT_XML.sub(lambda found: quote(found[0]), text.replace("%", "%25"))
+
+
+def _unit(pair: Pair, languages: tuple[str, str]) -> Element:
+    unit = etree.Element("tu", tuid=_NOT_XML.sub("?", pair.id))
+    for kind, value in [(_CONTEXT, pair.context)] * bool(pair.context) + [(_TAG, tag) for tag in pair.tags]:
+        etree.SubElement(unit, "prop", type=kind).text = _escaped(value or "")
+    for language, text in zip(languages, (pair.source, pair.target), strict=True):
+        segment = etree.SubElement(etree.SubElement(unit, "tuv", {markup.XML_LANG: language}), "seg")
+        segment.text, *rest = _NOT_XML.split(text)
+        for character, tail in zip(rest[::2], rest[1::2], strict=True):
+            code = etree.SubElement(segment, "ph", type=_CHARACTER)
+            code.text, code.tail = f"{ord(character):04X}", tail
+    return unit
+
+
+def write_tmx(stream: IO[bytes], pairs: Iterable[Pair], source_lang: str, target_lang: str) -> int:
+    """Write pairs so that `read_tmx` gives their texts, contexts and tags back. Returns how many."""
+    header = etree.Element("header", _TOOL, segtype="sentence", datatype="plaintext", srclang=source_lang)
+    stream.write(b'<?xml version="1.0" encoding="UTF-8"?>\n<tmx version="1.4">\n%b\n<body>\n' % etree.tostring(header))
+    count = 0
+    for pair in pairs:
+        stream.write(etree.tostring(_unit(pair, (source_lang, target_lang)), encoding="UTF-8") + b"\n")
+        count += 1
+    stream.write(b"</body>\n</tmx>\n")
+    return count

@@ -62,7 +62,7 @@ class LanguageModel:
     """A causal model and a store of text. Text has a sentence a line, and a blank line between documents."""
 
     def __init__(self, store: kvstore.Store, checkpoint: Checkpoint) -> None:
-        self.store, self._passages = store, Passages(checkpoint)
+        self.store, self._passages, self._fingerprint = store, Passages(checkpoint), checkpoint.fingerprint
         end, size = checkpoint.tokenizer.eos_token_id, len(checkpoint.module.get_output_embeddings().weight)
         self._rules = Rules(
             transformers.GenerationConfig(),  # Text is drawn from the very distribution that `perplexity` scores.
@@ -149,6 +149,7 @@ class LanguageModel:
         return after[len(before) :]
 
     def _memory(self, view: "kvstore.Snapshot", settings: dict[str, Any]) -> Memory:
+        self._fingerprint.require(Metadata.read(view, "lm").fingerprint)  # Another store may be in its place.
         return Memory(view, Settings.resolve(Metadata.read(view).settings, **settings), self._passages.device)
 
     def _trials(self, memory: Memory, windows: Iterable[Window]) -> Iterator[calibration.Trial]:

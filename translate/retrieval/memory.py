@@ -44,7 +44,11 @@ class Memory:
         return self.scope.exact(sources)
 
     def retrieve(
-        self, texts: Sequence[str], vectors: np.ndarray, exclude: Sequence[Collection[str]] | None = None
+        self,
+        texts: Sequence[str],
+        vectors: np.ndarray,
+        exclude: Sequence[Collection[str]] | None = None,
+        limit: int | None = None,
     ) -> Subsets:
         """Choose and fetch each sentence's subset."""
         s, ids = self.settings, self._nearest(texts, vectors, exclude)
@@ -56,7 +60,7 @@ class Memory:
         subsets = functools.partial(Subsets, ids=ids, matches=matches, coverage=covered, mixer=self.mixer, k=s.k)
         if s.retrieval == "full":
             return subsets(AllKeys(self.scope))
-        subset = self.view.fetch(ids, device=self.device)
+        subset = self.view.fetch(ids, device=self.device, limit=limit)
         keys = FetchedKeys(subset if s.adc else subset.decoded())
         if not (self._model and self.adaptive and s.temperature is None):
             return subsets(keys)

@@ -1,26 +1,47 @@
 """Which stored pairs a call may use, and finding pairs among those."""
 
+import logging
+import weakref
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
 
 import kvstore
+from translate import pairs
 from translate.errors import InputError
 from translate.settings import Settings
 
+log = logging.getLogger("translate")
+_told: "weakref.WeakSet[kvstore.Store]" = weakref.WeakSet()  # A pipe makes a call for each line.
+
 
 class Scope:
+    """The pairs of each tag in turn and then the shared ones, less what a correction or an earlier tag overrules."""
+
     def __init__(self, view: "kvstore.Snapshot", settings: Settings) -> None:
-        if settings.tags and (unknown := set(settings.tags) - set(view.tags())):
-            known = ", ".join(sorted(view.tags())) or "none"
-            raise InputError(f"No stored pair has the tag {min(unknown)!r}. The store's tags are: {known}.")
-        self._view, self._tags = view, settings.tags or None
+        pairs.require_tags(view, settings.tags)
+        self._view = view
+        if settings.all_tags:
+            self._whole = view.only(without=pairs.unused(view))
+            self._levels = [self._whole]
+            return
+        if not settings.tags and settings.weight != 0:
+            _report_left_out(view)
+        owners = *settings.tags, None
+        *hidden, everywhere = view.cached((Scope, owners), lambda: _hidden(view, owners))
+        levels = [view.only([owner], ids) for owner, ids in zip(owners, hidden, strict=True)]
+        self._whole, self._levels = view.only(owners, everywhere), list(filter(len, levels)) or levels
+
+    def matches(self, sources: Sequence[str]) -> list[list[str]]:
+        """For each source, the ids of the pairs that have it verbatim: by the rank of their tag, then newest first."""
+        found = [level.match("source", sources) for level in self._levels]
+        return [list(chain(*own)) for own in zip(*found, strict=True)]
 
     def exact(self, sources: Sequence[str]) -> list["kvstore.Sentence | None"]:
-        """For each source, the newest pair that has it verbatim."""
-        found = self._view.match("source", sources, tags=self._tags)
-        return [self._view.get(ids[0]) if ids else None for ids in found]
+        """For each source, the first of its `matches`."""
+        return [self._view.get(ids[0]) if ids else None for ids in self.matches(sources)]
 
     def nearest(
         self,
@@ -30,9 +51,49 @@ class Scope:
         n: int,
         exclude: Sequence[Collection[str]] | None = None,
     ) -> list[list[str]]:
-        """For each query, the ids of at most `n` pairs, best first."""
-        return self._view.nearest(vectors, n=n, texts=texts, tags=self._tags, exclude=exclude)
+        """For each query, the ids of at most `n` pairs, best first. Tags take turns, so that none is crowded out."""
+        found = [level.nearest(vectors, n=n, texts=texts, exclude=exclude) for level in self._levels]
+        turn = (vectors is not None) + (texts is not None)  # The next of each ranking.
+        return [_in_turns(own, turn)[:n] for own in zip(*found, strict=True)]
 
     def search(self, queries: torch.Tensor, k: int) -> "kvstore.Hits":
         """The nearest keys of (B, W, D) queries among all the pairs."""
-        return self._view.search(queries, k=k)
+        return self._whole.search(queries, k=k)
+
+
+def _in_turns(rankings: Sequence[list[str]], turn: int) -> list[str]:
+    if len(rankings) == 1:
+        return rankings[0]
+    return [id for at in range(0, max(map(len, rankings)), turn) for ids in rankings for id in ids[at : at + turn]]
+
+
+def _report_left_out(view: "kvstore.Snapshot") -> None:
+    if notice := pairs.left_out(view):
+        if not len(view.only([None])):
+            raise InputError(f"{view.path} has no shared pairs to translate with. {notice}")
+        if view.store not in _told:
+            _told.add(view.store)
+            log.warning(notice)
+
+
+def _hidden(view: "kvstore.Snapshot", owners: Sequence[pairs.Owner]) -> list[frozenset[str]]:
+    """For each owner the ids to leave out, and last those that none of them uses."""
+    hidden: list[frozenset[str]] = []
+    levels: list[kvstore.Snapshot] = []
+    for owner in owners:
+        own = view.only([owner])
+        corrected = (id for id, whose in pairs.outdated(view).items() if owner in whose)
+        hidden.append(frozenset(chain(corrected, *(_overruled(own, above) for above in levels))))
+        levels.append(view.only([owner], hidden[-1]))
+    anywhere = frozenset().union(*hidden)
+    used = (entry.id for level in levels for entry in level.entries(anywhere))
+    return [*hidden, anywhere.difference(used) if len(owners) > 1 else hidden[0]]
+
+
+def _overruled(below: "kvstore.Snapshot", above: "kvstore.Snapshot") -> list[str]:
+    """The ids of the pairs in `below` for whose source and context `above` has a wording."""
+    fewer, more = sorted([below, above], key=len)
+    sources = list({entry.text["source"] for entry in fewer.entries()})
+    both = [source for source, ids in zip(sources, more.match("source", sources), strict=True) if ids]
+    taken = {(pair.source, pair.context) for pair in chain(*pairs.by_source(above, both).values())}
+    return [pair.id for pair in chain(*pairs.by_source(below, both).values()) if (pair.source, pair.context) in taken]
