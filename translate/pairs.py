@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol, Self
 from urllib.parse import quote
 
 import numpy as np
+import xxhash
 
 import kvstore
 
@@ -61,9 +62,10 @@ class Encoded(Protocol):
     def vector(self) -> np.ndarray | None: ...
 
 
-def id_suffix(tags: Iterable[str]) -> str:
-    """What keeps the ids of one set of tags apart from all others."""
-    return "".join(f"|{quote(tag, safe='')}" for tag in tags)
+def id_suffix(tags: Sequence[str]) -> str:
+    """What keeps the ids of one set of sorted tags apart from all others, without naming one tag to another."""
+    names = "|".join(quote(tag, safe="") for tag in tags)
+    return f"|+{xxhash.xxh3_64_hexdigest(names.encode())}" if len(tags) > 1 else names and f"|{names}"
 
 
 def id_beside(id: str, tags: Sequence[str]) -> str:

@@ -1,4 +1,7 @@
+import bz2
+import gzip
 import json
+import lzma
 import os
 from unittest import mock
 
@@ -114,3 +117,24 @@ def test_merge_fills_an_empty_folder(run, store, tmp_path):
     (tmp_path / "empty").mkdir()
     run("merge", store.path, path=tmp_path / "empty")
     assert run("export", path=tmp_path / "empty") == run("export")
+
+
+def test_a_mistyped_tag_leaves_the_output_file_alone(run, tmp_path):
+    (tmp_path / "kept").write_text("kept")
+    assert "tag 'typo'" in run("export", "--tag", "tag1", "--tag", "typo", "-o", tmp_path / "kept", code=1)
+    assert (tmp_path / "kept").read_text() == "kept"
+
+
+@pytest.mark.parametrize(("suffix", "module"), [("gz", gzip), ("bz2", bz2), ("XZ", lzma)])
+def test_output_is_compressed_as_its_name_says(run, tmp_path, suffix, module):
+    run("export", "-o", tmp_path / f"all.jsonl.{suffix}")
+    assert module.decompress((tmp_path / f"all.jsonl.{suffix}").read_bytes()).decode() == run("export")
+
+
+def test_output_to_an_open_file_is_appended_to_it(run, tmp_path):
+    assert run("export", "-o", "/dev/stdout") == run("export")
+    with (tmp_path / "log").open("w") as log:
+        print("before", file=log, flush=True)
+        run("export", "-o", f"/dev/fd/{log.fileno()}")
+        print("after", file=log)
+    assert (tmp_path / "log").read_text() == f"before\n{run('export')}after\n"

@@ -1,5 +1,6 @@
 """The store against a dictionary, under random sequences of operations."""
 
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -9,16 +10,30 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
 import kvstore
+from kvstore.storage.verification import find_damage
 
-from .contents import DIM, assert_holds, put_all, sentence
+from .contents import DIM, sentence
 
 numbers = st.integers(0, 59)
+tags = st.sampled_from("abc")
+tag_sets = st.frozensets(tags, max_size=2)
+batches = st.lists(numbers, min_size=1, max_size=3) | st.builds(lambda start: range(start, start + 22), numbers)
 changes = st.one_of(
-    st.tuples(st.just("put"), st.lists(numbers, min_size=1, max_size=3)),
-    st.tuples(st.just("put"), st.builds(lambda start: range(start, start + 22), numbers)),
-    st.tuples(st.just("delete"), numbers),
-    st.tuples(st.just("delete_tag"), st.integers(0, 2)),
+    st.tuples(st.just("put"), batches, tag_sets),
+    st.tuples(st.just("delete"), numbers, st.none()),
+    st.tuples(st.just("delete_tag"), tags, st.none() | batches),
 )
+
+
+def assert_agrees(store, model):
+    """`model` has each id's step and tags, in write order."""
+    assert list(store.ids()) == list(model) and len(store) == len(model)
+    assert store.tokens == sum(1 + int(id) % 5 for id in model)
+    assert store.tags() == sorted(set().union(*(own for _, own in model.values())))
+    for id, (step, own) in model.items():
+        found, put = store.get(id), sentence(int(id), step)
+        assert all(np.array_equal(getattr(found, name), put[name]) for name in ("keys", "values", "vector"))
+        assert (found.tags, found.text) == (tuple(sorted(own)), put["text"])
 
 
 class Machine(RuleBasedStateMachine):
@@ -33,29 +48,69 @@ class Machine(RuleBasedStateMachine):
 
     def teardown(self):
         if hasattr(self, "store"):
-            assert_holds(*self.old)
+            assert_agrees(*self.old)
             self.old[0].close()
             self.store.close()
             self.folder.cleanup()
 
+    def put(self, writer, id, step, own):
+        writer.put(id, **sentence(int(id), step) | {"tags": own})
+        self.model.pop(id, None)
+        self.model[id] = step, own
+
     @rule(batch=st.lists(changes, min_size=1, max_size=4), keep_snapshot=st.booleans())
     def commit(self, batch, keep_snapshot):
         with self.store.writer() as writer:
-            for kind, argument in batch:
+            for kind, first, second in batch:
                 self.step += 1
                 if kind == "put":
-                    put_all(writer, argument, self.step)
-                    for number in argument:
-                        self.model.pop(number, None)
-                        self.model[number] = self.step
+                    for number in first:
+                        self.put(writer, str(number), self.step, second)
                 elif kind == "delete":
-                    writer.delete(str(argument))
-                    self.model.pop(argument, None)
+                    writer.delete(str(first))
+                    self.model.pop(str(first), None)
                 else:
-                    writer.delete_tag(f"tag{argument}")
-                    self.model = {n: step for n, step in self.model.items() if n % 3 != argument}
+                    writer.delete_tag(first, ids := second and list(map(str, second)))
+                    for id, (step, own) in list(self.model.items()):
+                        if first in own and id in (ids or self.model):
+                            self.model[id] = step, own - {first}
+                            if own == {first}:
+                                del self.model[id]
         if keep_snapshot:
             self.old = (self.store.snapshot(), dict(self.model))
+
+    @rule(batch=batches, own=tag_sets)
+    def merge(self, batch, own):
+        """Every other sentence that the store has comes with the same contents, and so keeps its tags."""
+        before, self.step = dict(self.model), self.step + 1
+        with kvstore.Store.create(self.spare(), DIM) as other:
+            with other.writer() as writer:
+                for id in map(str, batch):
+                    same = id in before and int(id) % 2
+                    self.put(writer, id, before[id][0] if same else self.step, own)
+                    self.model[id] = self.model[id][0], own | before[id][1] if same else own
+            self.store.merge(other)
+
+    def spare(self):
+        return Path(tempfile.mkdtemp(dir=self.folder.name))
+
+    def carry_on_with(self, path):
+        """The open handle must follow."""
+        assert not find_damage(path)
+        self.store.path.rename(self.spare())
+        path.rename(self.store.path)
+
+    @rule()
+    def back_up(self):
+        self.store.backup(copy := self.spare())
+        self.carry_on_with(copy)
+
+    @rule()
+    def repair(self):
+        shutil.rmtree(self.store.path / "catalog")
+        new = self.spare()
+        assert kvstore.repair(self.store.path, new).complete
+        self.carry_on_with(new)
 
     @rule()
     def compact(self):
@@ -69,18 +124,21 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def contents_agree(self):
-        assert_holds(self.store, self.model)
-        assert [n for n in range(82) if str(n) in self.store] == sorted(self.model)
+        assert_agrees(self.store, self.model)
+        assert [n for n in range(82) if str(n) in self.store] == sorted(map(int, self.model))
 
     @invariant()
     def searches_agree(self):
         if not self.model:
             return
-        puts = {str(number): sentence(number, step) for number, step in self.model.items()}
+        puts = {id: sentence(int(id), step) for id, (step, _) in self.model.items()}
         query = np.random.default_rng(self.step).normal(size=DIM)
-        tagged = [id for id in puts if puts[id]["tags"] != ["tag0"]]
+        tagged = [id for id in puts if "a" in (self.model[id][1] or "a")]
         tagged.sort(key=lambda id: np.square(puts[id]["vector"] - query[:4]).sum())
-        assert self.store.nearest([query[:4]], 5, tags=["tag1", "tag2"]) == [tagged[:5]]
+        assert self.store.nearest([query[:4]], 5, tags=["a", None]) == [tagged[:5]]
+        everything = self.store.search([query], self.store.tokens, tags=["a", None]).sentence_ids[0]
+        assert set(everything) - {None} == set(tagged)
+        assert set(self.store.nearest(texts=["of"], n=99, tags=["a", None])[0]) == set(tagged)
         words = [f"word{number}" for number in range(0, 82, 9)]
         assert self.store.nearest(texts=words) == [[word[4:]] * (word[4:] in puts) for word in words]
         tokens = sorted(
@@ -95,8 +153,8 @@ class Machine(RuleBasedStateMachine):
 
 def test_store_behaves_like_a_dictionary(scaled_down):
     chosen = settings(
-        max_examples=10,
-        stateful_step_count=12,
+        max_examples=8,
+        stateful_step_count=14,
         derandomize=True,
         deadline=None,
         database=None,

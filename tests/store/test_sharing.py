@@ -105,14 +105,30 @@ def test_a_read_only_store_opens_and_stays_untouched(tmp_path, scaled_down):
     assert listing() == before
 
 
-def test_a_stale_handle_does_not_harm_the_store_that_replaced_its_own(store):
-    shutil.move(store.path, store.path.with_name("old"))
+def _replace(store, numbers):
+    shutil.move(store.path, store.path.with_name(f"old{numbers}"))
     with kvstore.Store.create(store.path, dim=DIM) as new:
-        fill(new, [1])
-    with pytest.raises(kvstore.WriteFailed, match="replaced"):
+        fill(new, numbers)
+
+
+def test_a_handle_follows_the_store_that_is_moved_into_its_path(store):
+    fill(store, [0])
+    with store.snapshot() as before:
+        _replace(store, [1])
+        assert_holds(store, {1: 0})
         fill(store, [2])
-    with kvstore.Store.open(store.path) as new:
-        assert_holds(new, {1: 0})
+        assert_holds(before, {0: 0})
+    with pytest.raises(kvstore.WriteFailed, match="replaced"), store.writer() as writer:
+        put_all(writer, [3])
+        _replace(store, [4])
+    assert_holds(store, {4: 0})
+    assert not verification.find_damage(store.path)
+
+
+def test_a_writer_that_gives_up_waiting_holds_nothing(store):
+    with store.writer(), pytest.raises(kvstore.Busy):
+        store.compact(timeout=0.01)
+    store.compact(timeout=60)
 
 
 def test_segments_hold_no_file_descriptors(store, scaled_down):

@@ -24,7 +24,7 @@ MANY = [(f"{a} {b}", f"{x} {y}") for (a, x), (b, y) in itertools.product(PAIRS[:
 
 def contents(path):
     with kvstore.Store.open(path) as store:
-        return [(s.id, s.values.tolist(), s.text, s.tags) for s in store]
+        return [(s.id, s.values.tolist(), s.text | {"origin": None}, s.tags) for s in store]
 
 
 def translations(path):
@@ -59,14 +59,12 @@ def test_one_pair_just_works(tmp_path, recipe, quantizer):
         assert translator.translate([PAIRS[0][0]], exact=False) == [PAIRS[0][1]]
 
 
-def test_adding_replaces_by_id_merges_tags_and_recalibrates_on_doubling(store):
-    before = contents(store)
-    translate.add(store, [*PAIRS[:3], Pair("unit", "A drone.", "Ein Drohn.")], tags=["north"])
-    translate.add(store, [*PAIRS[:3], Pair("unit", "A drone.", "Eine Drohne.")], tags=["south"])
+def test_adding_replaces_by_id_and_recalibrates_on_doubling(store):
+    translate.add(store, [Pair("unit", "A drone.", "Ein Drohn.")])
+    translate.add(store, [*PAIRS[:3], Pair("unit", "A queen.", "Ein Weisel.")])
     with kvstore.Store.open(store) as opened:
         assert len(opened) == len(PAIRS) + 1 and Metadata.read(opened).calibration.sentences == len(PAIRS)
-        assert opened.get("unit").text["target"] == "Eine Drohne."
-        assert opened.get(before[0][0]).tags == ("north", "south")
+        assert opened.get("unit").text["target"] == "Ein Weisel."
         translate.add(store, MANY[:100])
         assert Metadata.read(opened).calibration.sentences == len(opened)
 

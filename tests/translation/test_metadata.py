@@ -53,7 +53,7 @@ def test_a_fit_writes_todays_schema_and_keeps_a_users_keys(released):
         translate.tune(translator)
         written = translator.store.metadata
         assert Metadata.read(translator.store).identity == before.identity
-    assert written.keys() == {"kind", "version", "identity", "calibration", "settings", "owner"}
+    assert written.keys() == {"kind", "version", "identity", "calibration", "settings", "pending_quantizer", "owner"}
     assert written["version"] == VERSION and written["calibration"]["terms"].keys() == set(Terms._fields)
 
 

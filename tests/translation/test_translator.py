@@ -45,20 +45,14 @@ def test_a_stored_source_returns_its_newest_translation_within_the_tags(translat
     source = "Open <b>{name}</b>  now…"
     for target, tag in [("Öffne <b>{name}</b>…", "north"), ("Mach <b>{name}</b> auf…", "south")]:
         translate.add(store, [(source, target)], tags=[tag], model=translator.model)
-        assert translator.translate([source]) == [target]
+        assert translator.translate([source], all_tags=True) == [target]
     assert translator.translate([source], tags="north") == ["Öffne <b>{name}</b>…"]
     for off in ({"weight": 0}, {"preset": "paper"}, {"exact": False}):
         with translator.store.snapshot() as view:
-            assert translator.run([source], translator.memory(view, **off))[1][0].case
+            assert translator.run([source], translator.memory(view, all_tags=True, **off))[1][0].case
     with translator.store.writer() as writer:
         writer.delete_tag("south")
-    assert translator.translate([source]) == ["Öffne <b>{name}</b>…"]
-
-
-def test_tags_confine_the_neighbours(translator, store):
-    translate.add(store, [("A drone.", "Eine Drohne.")], tags="north", model=translator.model)
-    (sentence,) = translate.explain(translator, UNSEEN[0], tags=["north"])["sentences"]
-    assert [pair["target"] for pair in sentence["pairs"]] == ["Eine Drohne."]
+    assert translator.translate([source], all_tags=True) == ["Öffne <b>{name}</b>…"]
 
 
 def test_blank_lines_placeholders_and_paragraphs(translator):
