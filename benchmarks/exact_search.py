@@ -1,5 +1,6 @@
 """Exact search of a whole float16 store, against `faiss.knn` on the same keys as float32 in RAM."""
 
+import ctypes
 import tempfile
 from pathlib import Path
 
@@ -22,6 +23,7 @@ def _resident(field):
 
 def peak_growth(work):
     """The result, and how far the resident set rose meanwhile, mapped files included. Linux only."""
+    ctypes.CDLL(None).malloc_trim(0)  # Memory that was freed but kept would hide some of it.
     Path("/proc/self/clear_refs").write_text("5")
     before = _resident("VmRSS")
     return work(), _resident("VmHWM") - before

@@ -16,11 +16,11 @@ from . import dense
 from .best import Best
 from .hits import Hits, Origins, checked_k
 from .layout import full_precision
+from .products import Products, blocks
 from .subset import Subset, checked_device
 from .tiles import Tile, tiles
 
-_PIECE_BYTES = 16 << 20  # Of keys, and of distances, that are held at a time.
-_CACHED_BYTES = 1 << 20  # Of keys, where so few queries use them that they should stay in the CPU's cache.
+_PIECE_BYTES = 16 << 20  # Of codes that are searched at a time.
 _CANDIDATES = 1 << 20  # That a kernel returns at a time.
 
 
@@ -60,10 +60,6 @@ def search(version: Version, queries: Any, k: int, device: Any, excluded: list[n
     return Hits(torch.from_numpy(distances).to(device), torch.from_numpy(values).to(device), locate)
 
 
-def _blocks(count: int, size: int) -> Iterator[slice]:
-    return (slice(at, at + max(1, size)) for at in range(0, count, max(1, size)))
-
-
 class _Scan:
     def __init__(self, version: Version, device: torch.device, excluded: list[np.ndarray], probes: int) -> None:
         self._version, self._device, self._probes = version, device, probes
@@ -80,7 +76,7 @@ class _Scan:
             for tile in self._tiles(ranges, _PIECE_BYTES // self._version.quantizer.code_size):
                 self._look_up(tile, queries, best)
             return best.finish()
-        products = _Products(queries, self._device, precise)
+        products = Products(queries, self._device, precise)
         for tile in self._tiles(ranges, products.tile_size):
             products.offer(tile, best, best.k + self._spare)
         found = best.finish()
@@ -107,45 +103,15 @@ class _Scan:
 
     def _probe(self, part: Part, queries: np.ndarray, best: Best) -> None:
         k = best.k + self._spare
-        for block in _blocks(len(queries), _CANDIDATES // k):
+        for block in blocks(len(queries), _CANDIDATES // k):
             distances, values, serials, positions = tokens.search(self._version, part, queries[block], k, self._probes)
             best.offer(block.start, distances, serials << POSITION_BITS | positions, values)
 
     def _look_up(self, tile: Tile, queries: np.ndarray, best: Best) -> None:
         size, k = len(tile.codes), min(best.k + self._spare, len(tile.codes))
         keys = Subset.gathered(tile.codes, tile.values, [size], [""], [1], self._version.quantizer, self._device)
-        for block in _blocks(len(queries), _CANDIDATES // k):
+        for block in blocks(len(queries), _CANDIDATES // k):
             hits = keys.search(queries[block], k)
             assert hits.rows is not None
             rows = hits.rows.cpu().numpy()
             best.offer(block.start, hits.distances.cpu().numpy(), tile.places[rows], tile.values[rows])
-
-
-class _Products:
-    """Distances from queries to float16 keys, measured from the queries' own centre as `dense` explains."""
-
-    def __init__(self, queries: np.ndarray, device: torch.device, precise: bool) -> None:
-        device = torch.device("cpu") if precise else device
-        given = torch.tensor(queries, device=device, dtype=torch.float64 if precise else torch.float32)
-        self._centre = dense.centre(given)
-        self._queries = given.sub_(self._centre)
-        self.norms = dense.squares(given)
-        room = min(_PIECE_BYTES, max(_CACHED_BYTES, given.nbytes)) if given.is_cpu else _PIECE_BYTES
-        self.tile_size = max(1, room // given[0].nbytes)
-        self._keys = given.new_empty(self.tile_size, given.shape[1])
-
-    def offer(self, tile: Tile, best: Best, k: int) -> None:
-        keys = (
-            self._keys[: len(tile.codes)]
-            if len(tile.codes) <= self.tile_size
-            else self._keys.new_empty(tile.codes.shape)
-        )
-        keys.copy_(torch.from_numpy(np.require(tile.codes, requirements="W"))).sub_(self._centre)
-        norms = dense.squares(keys)
-        for block in _blocks(len(self._queries), _PIECE_BYTES // (keys.itemsize * len(keys))):
-            distances = torch.addmm(norms, self._queries[block], keys.T, alpha=-2).add_(self.norms[block, None])
-            if distances.is_cpu:
-                best.offer(block.start, distances.numpy(), tile.places[None], tile.values[None])
-            else:
-                nearest, rows = (x[:, :k].cpu().numpy() for x in distances.sort(stable=True))
-                best.offer(block.start, nearest, tile.places[rows], tile.values[rows])

@@ -103,6 +103,17 @@ def test_float16_search_is_exact_when_dimensions_have_a_large_offset(tmp_path, s
             np.testing.assert_allclose(hits.distances, distances, rtol=1e-4)
 
 
+def test_a_scan_reads_every_float16_exactly(tmp_path):
+    numbers = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    numbers = numbers[np.isfinite(numbers)]
+    with kvstore.Store.create(tmp_path, 1) as store:
+        with store.writer() as writer:
+            writer.put("all", numbers[:, None], np.arange(len(numbers)))
+        with mock.patch("kvstore.search.products._LARGE_PRODUCT", 0):
+            hits = store.search([[1]], len(numbers))
+    np.testing.assert_allclose(hits.distances[0], np.square(numbers.astype(float) - 1)[hits.values[0]], rtol=2e-7)
+
+
 def test_a_scan_skips_damage_to_deleted_sentences_only(store):
     fill(store, range(10))
     store.search(np.zeros((1, DIM)))
