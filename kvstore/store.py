@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from .storage import creation, files
 from .storage.backup import backup
 from .storage.catalog import Ledger, digests
 from .storage.head import Head
+from .storage.locking import releasing
 from .storage.manifest import Manifest
 from .storage.transaction import exclusive, quantizer_fields, write_blob
 from .storage.verification import Damage, verify
@@ -85,7 +86,7 @@ class Store(Reader):
         """The same reads on the current commit, so that `nearest` and `fetch` agree."""
         return Snapshot(self)
 
-    @contextmanager
+    @releasing
     def writer(self, timeout: float | None = TIMEOUT) -> Iterator[Writer]:
         """Yield a `Writer`, whose changes become durable and visible together when the block ends.
 

@@ -55,6 +55,10 @@ def unreadable(path: Path, error: Exception) -> Error:
     return Error(f"Cannot read {path}: {_reason(error, 'Check permissions and the limits in `ulimit -a`.')}")
 
 
+def unwritable(path: Path, error: Exception) -> WriteFailed:
+    return WriteFailed(f"Cannot write to {path}: {_reason(error, 'Check free space and permissions.')}")
+
+
 def map_file(path: Path) -> np.ndarray:
     """The bytes of a file, readable for as long as a view exists, even after the file is removed."""
     with path.open("rb", buffering=0) as file:
@@ -184,4 +188,4 @@ def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, lmdb.Error) as error:
-        raise WriteFailed(f"Cannot write to {path}: {_reason(error, 'Check free space and permissions.')}") from error
+        raise unwritable(path, error) from error

@@ -1,17 +1,23 @@
 """Exclusive locks on files, between threads and processes alike."""
 
 import fcntl
+import functools
 import io
 import math
 import os
 import threading
 import time
 import weakref
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from kvstore.errors import Busy, InvalidArgument
 
+P = ParamSpec("P")
+T = TypeVar("T")
 _held: "weakref.WeakSet[io.FileIO]" = weakref.WeakSet()
 
 
@@ -69,6 +75,51 @@ def _queue(file: io.FileIO, seconds: float) -> bool:
     except TimeoutError:
         return False
     return True
+
+
+class _Exit:
+    """The `__exit__` of a `_Block`. A `with` statement takes it before it enters, and drops it however it ends."""
+
+    def __get__(self, block: "_Block[Any] | None", _: type) -> Callable[..., Any]:
+        if block is None:
+            return _Block.leave
+        leave = functools.partial(_Block.leave, block)
+        if not block.steps.gi_suspended:
+            weakref.finalize(leave, _abandon, block.steps).atexit = False
+        return leave
+
+
+def _abandon(steps: Any) -> None:
+    if steps.gi_suspended:
+        steps.close()
+
+
+class _Block(Generic[T]):
+    def __init__(self, steps: Iterator[T]) -> None:
+        self.steps: Any = steps
+        self._manager = contextmanager(lambda: steps)()
+
+    def __enter__(self) -> T:
+        return self._manager.__enter__()
+
+    def leave(self, *error: Any) -> bool | None:
+        return self._manager.__exit__(*error)
+
+    __exit__ = _Exit()
+
+
+def releasing(function: Callable[P, Iterator[T]]) -> Callable[P, AbstractContextManager[T]]:
+    """`contextmanager`, for a generator that holds a lock.
+
+    A Ctrl-C just as the block begins or ends would leave the generator suspended for as long as the traceback is
+    kept, which at a prompt is until the next error. This closes it as soon as the `with` statement is left.
+    """
+
+    @functools.wraps(function)
+    def block(*arguments: P.args, **options: P.kwargs) -> Any:
+        return _Block(function(*arguments, **options))
+
+    return block
 
 
 def _leave_to_parent() -> None:

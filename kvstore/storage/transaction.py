@@ -2,11 +2,11 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from .builder import Builder, fill, is_small, quantised
 from .catalog import Records, digests
 from .environment import identity
 from .head import Head
-from .locking import locked
+from .locking import locked, releasing
 from .manifest import FOLDERS, Blob, IndexEntry, SegmentEntry
 from .segment import Row
 from .version import Version, with_dead
@@ -41,14 +41,12 @@ def quantizer_fields(root: Path, quantizer: Quantizer | None) -> dict[str, Any]:
     return {"quantizer": write_blob(root, quantizer.to_bytes()), "fingerprint": quantizer.fingerprint}
 
 
-@contextmanager
+@releasing
 def exclusive(head: Head, timeout: float | None) -> Iterator["Turn"]:
     """Hold the writer's lock. What an unfinished commit has left is removed before and after."""
     if not head.catalog.writable:
         raise WriteFailed(f"{head.root} is read-only; copy it to a writable place to change it.")
-    with files.writing(head.root):
-        lock = locked(head.root / "writer.lock", timeout)
-    with lock:
+    with _lock(head.root, timeout) as lock:
         with files.writing(head.root):
             turn = Turn(head, os.fstat(lock.fileno()))
         try:
@@ -56,6 +54,13 @@ def exclusive(head: Head, timeout: float | None) -> Iterator["Turn"]:
         finally:
             with suppress(OSError, Error):  # The next writer tries again.
                 turn.tidy()
+
+
+def _lock(root: Path, timeout: float | None) -> IO[bytes]:
+    try:
+        return locked(root / "writer.lock", timeout)
+    except OSError as error:
+        raise files.unwritable(root, error) from error
 
 
 class Turn:

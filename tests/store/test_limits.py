@@ -70,12 +70,11 @@ def test_a_check_that_is_cut_short_is_not_damage(store, tmp_path, script):
 
 
 def _interrupted_at(step, work):
-    """Raise `KeyboardInterrupt` on entering or leaving the `step`th function of ours, where Python delivers it."""
-    steps, folder = count(), str(Path(kvstore.__file__).parent / "storage")
+    """Raise `KeyboardInterrupt` at the `step`th place in the locking code where Python could deliver it."""
+    steps = count()
 
     def watch(frame, event, _):
-        ours = frame.f_code.co_filename.startswith(folder) and Path(frame.f_code.co_filename).stem in _LOCKING
-        if ours and event in ("call", "c_return") and next(steps) == step:
+        if Path(frame.f_code.co_filename).stem in _LOCKING and event in ("call", "c_return") and next(steps) == step:
             raise KeyboardInterrupt
 
     sys.setprofile(watch)
@@ -88,7 +87,7 @@ def _interrupted_at(step, work):
     return None
 
 
-_LOCKING = "catalog", "environment", "head", "locking", "transaction"
+_LOCKING = "catalog", "contextlib", "environment", "head", "locking", "transaction"
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
