@@ -4,7 +4,7 @@ import logging
 import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -115,27 +115,27 @@ def remove(
     files = [Path(files)] if isinstance(files, str | os.PathLike) else list(files)
     if text is None and source is None and target is None and not ids and not files:
         raise InputError("Say what to remove: a text, an id or a file.")
-    with kvstore.Store.open(path) as store, store.writer(timeout=None) as writer, store.snapshot() as view:
-        owners = _owners(view, tags, all_tags)
-        if ids and owners == [None]:  # An id names its pair, whichever tags that has.
-            owners = None
-        chosen = [
-            pair
-            for pair in _candidates(view.only(owners), ids, owners, text or source or target)
-            if text in (None, pair.source, pair.target)
-            and source in (None, pair.source)
-            and target in (None, pair.target)
-        ]
-        if files:
-            chosen = _from_files(chosen, files)
-        if not chosen:
-            notice = pairs.left_out(view) if owners == [None] else None
-            raise InputError(
-                f"No pair matches, so nothing was removed; `knnmt search` finds pairs. {notice or ''}".strip()
-            )
-        if not dry_run:
-            _retract(writer, view, chosen, owners, set(map(formats.origin, files)))
-        return [_found(view, pair, owners) for pair in chosen]
+    with kvstore.Store.open(path) as store:
+        with nullcontext() if dry_run else store.writer(timeout=None) as writer, store.snapshot() as view:
+            owners = _owners(view, tags, all_tags)
+            if ids and owners == [None]:  # An id names its pair, whichever tags that has.
+                owners = None
+            stored = _candidates(view.only(owners), ids, owners, text or source or target)
+            chosen = _from_files([pair for pair in stored if _has(pair, text, source, target)], files)
+            if not chosen:
+                notice = owners == [None] and pairs.left_out(view)
+                raise InputError(f"No pair matches, so nothing was removed. {notice or '`knnmt search` finds pairs.'}")
+            found, corrected = [_found(view, pair, owners) for pair in chosen], pairs.unused(view)
+            if writer:
+                _retract(writer, view, chosen, owners, set(map(formats.origin, files)))
+        with store.snapshot() as view:
+            if back := sum(1 for _ in view.entries(corrected - pairs.unused(view))):
+                log.info("%d earlier wording(s) are in use again.", back)
+    return found
+
+
+def _has(pair: StoredPair, text: str | None, source: str | None, target: str | None) -> bool:
+    return text in (None, pair.source, pair.target) and source in (None, pair.source) and target in (None, pair.target)
 
 
 def _candidates(
@@ -166,7 +166,7 @@ def _from_files(stored: list[StoredPair], files: Sequence[str | Path]) -> list[S
         if not own:
             return []
         chosen |= {pair.id: pair for pair in own}
-    return list(chosen.values())
+    return list(chosen.values()) if files else stored
 
 
 def _retract(

@@ -65,6 +65,13 @@ def copies(root: Path) -> list[Ledger]:
     return [ledger for name in NAMES if (ledger := _load(root / name))]
 
 
+def damaged(root: Path) -> list[str]:
+    """The names of the copies that are there, and fail their checksum."""
+    return [
+        name for name in NAMES if (root / name).is_file() and (root / name).stat().st_size and not _load(root / name)
+    ]
+
+
 def settle(root: Path, ledger: Ledger) -> None:
     """Withdraw the copy of a commit that never happened, and supply that of `ledger` if it is missing or damaged."""
     generation = ledger.manifest.generation

@@ -67,7 +67,7 @@ def latest(root: Path) -> tuple[Ledger, bool] | None:
     data = _database(root)
     found = {manifest.generation: manifest for manifest in _manifests(data, root)}
     newest = max([*ledgers, *found], default=-1)
-    if newest < floor:
+    if newest < floor or (not floor and newest not in found and recovery.damaged(root)):  # That may be the latest.
         return None
     if newest in ledgers:
         # A writer that was killed between its copy and its commit leaves a copy that the catalog never had.

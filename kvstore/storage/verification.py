@@ -16,6 +16,7 @@ import numpy as np
 from kvstore import errors
 from kvstore.errors import Corruption
 
+from . import recovery
 from .catalog import Records, digests
 from .files import MappedFile
 from .head import Head
@@ -24,6 +25,7 @@ from .version import Version
 
 _CATALOG = "catalog/data.mdb"
 _RESTORE = "Restore the store from a backup, or save what can be read with `kvstore repair STORE NEW`."
+_WRITE_AGAIN = "Any write mends it, such as `kvstore compact`."
 _STARTED = b"started\n"
 # What a damaged page can do to its reader. Other signals come from outside, such as from a limit on memory.
 _FAULTS = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
@@ -81,6 +83,9 @@ def find_damage(root: Path) -> list[Damage]:
                 needed = head.version().manifest.names()  # A later commit may be removing the rest.
                 found += (damage for damage in damaged if Path(damage.path).parts[1] in needed)
                 check_ids(version, records)
+                name = recovery.NAMES[version.manifest.generation % 2]
+                if name in recovery.damaged(root) and head.version().manifest == version.manifest:
+                    found.append(Damage(name, "fails its checksum; only a repair needs it", _WRITE_AGAIN))
     except Corruption as error:
         found.append(Damage(_CATALOG, error.problem, _RESTORE))
     return found

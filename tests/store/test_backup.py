@@ -18,7 +18,7 @@ from tests.support import faults, workload
 
 from .contents import assert_holds, fill, sentence
 from .test_faults import flip
-from .test_format import CHECKED_IN, CONTENTS
+from .test_format import CONTENTS, RELEASED
 
 
 @pytest.fixture
@@ -89,15 +89,17 @@ def test_repair_never_falls_back_on_an_older_commit(store):
     with store.writer() as writer:
         writer.delete("0")
     flip(store.path / "recovery.0", 20)
+    assert [damage.path for damage in find_damage(store.path)] == ["recovery.0"]
     assert assert_repaired(store.path, {1: 0, 2: 0}).complete  # From the remains of the catalog.
-    shutil.rmtree(store.path / "catalog")
-    with pytest.raises(kvstore.Corruption, match="--with-deleted"):
-        kvstore.repair(store.path, store.path.with_name("new"))
+    for lost in ("catalog/data.mdb", "generation"):
+        (store.path / lost).unlink()
+        with pytest.raises(kvstore.Corruption, match="--with-deleted"):
+            kvstore.repair(store.path, store.path.with_name("new"))
     assert not assert_repaired(store.path, {0: 0, 1: 0, 2: 0}, with_deleted=True).complete
 
 
 def test_a_released_store_is_repaired_from_its_remains_and_gains_a_copy_when_written(tmp_path):
-    path = shutil.copytree(CHECKED_IN, tmp_path / "headless", ignore=shutil.ignore_patterns("recovery.*"))
+    path = shutil.copytree(RELEASED, tmp_path / "headless")
     written = shutil.copytree(path, tmp_path / "written")
     with (path / "catalog/data.mdb").open("r+b") as file:
         file.write(random.Random(0).randbytes(8192))

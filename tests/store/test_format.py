@@ -1,5 +1,6 @@
 """docs/format.md, held to a store that is checked in. `python -m tests.store.test_format` writes it anew."""
 
+import base64
 import json
 import shutil
 import zlib
@@ -18,7 +19,8 @@ from tests.support.workload import scaled_down
 
 from .contents import DIM, assert_holds, fill, sentence
 
-CHECKED_IN = Path(__file__).parent / "format-1"
+RELEASED = Path(__file__).parent / "format-1"  # By 0.1.0, and never written anew.
+CHECKED_IN = RELEASED.with_name("format-1-recovery")
 CONTENTS = {**{n: 0 for n in range(20) if n not in (3, 5)}, 5: 1, 20: 1}
 
 
@@ -36,12 +38,12 @@ def write_example(path):
         lock.unlink()
 
 
-@pytest.fixture(params=["checked in", "new"])
+@pytest.fixture(params=["released", "checked in", "new"])
 def example(request, tmp_path):
     if request.param == "new":
         write_example(tmp_path / "s")
     else:
-        shutil.copytree(CHECKED_IN, tmp_path / "s")
+        shutil.copytree(RELEASED if request.param == "released" else CHECKED_IN, tmp_path / "s")
     return tmp_path / "s"
 
 
@@ -86,6 +88,16 @@ def test_plain_zarr_and_lmdb_can_read_it(example):
         for stored in store:
             assert found[stored.id][0] == (stored.values.tolist(), stored.vector.tolist(), stored.tags, stored.text)
             np.testing.assert_allclose(found[stored.id][1], stored.keys, atol=1e-5)
+
+
+def test_the_recovery_file_repeats_the_catalog():
+    with lmdb.open(str(CHECKED_IN / "catalog"), readonly=True, lock=False) as database, database.begin() as txn:
+        records = {key: value[8:] for key, value in txn.cursor()}
+    data = (CHECKED_IN / f"recovery.{json.loads(records[b'manifest'])['generation'] % 2}").read_bytes()
+    manifest, deletions = data[8:].split(b"\n")
+    assert data[:8] == xxhash.xxh3_64_digest(b"recovery" + data[8:]) and manifest == records[b"manifest"]
+    ((name, bits),) = json.loads(deletions).items()
+    assert base64.b64decode(bits) == records[f"dead/{name}".encode()]
 
 
 def test_another_format_is_refused(tmp_path):

@@ -127,11 +127,16 @@ def test_other_contexts_and_plural_forms_are_not_corrected(store, add, tmp_path)
     assert usable(store) - before == {"entriegeln", "offen", "eine", "wenige", "etliche"}
 
 
-def test_a_released_stores_correction_survives_its_file(translator, store, add, no_encoding):
+def test_a_released_stores_correction_survives_its_file(translator, store, add, no_encoding, tmp_path):
     put_as_released(store, "fix", SOURCE, "besser", [])
     with no_encoding()[0]:
         assert add([Pair(translate.formats.pair_id(*pair), *pair, origin="/memory") for pair in PAIRS]).stored == 0
     assert translator.translate([SOURCE]) == ["besser"]
+    (unit,) = table(tmp_path / "m.tsv", ("1", SOURCE, "alt"))
+    for id, target in ((unit.id, "alt"), ("fix", "besser")):
+        put_as_released(store, id, SOURCE, target, [])
+    assert add([unit]).stored == 0 and translator.translate([SOURCE]) == ["besser"]
+    assert [pair.target for pair in translate.remove(store, files=[tmp_path / "m.tsv"])] == ["alt"]
 
 
 def test_search_finds_text_within_the_tags(store, add, knnmt):
@@ -183,7 +188,7 @@ def test_an_export_reads_back_to_the_same_pairs(store, add, knnmt, tmp_path):
     knnmt("export", store, "-o", tmp_path / "all.tmx", "--tag", "typo", fails="No stored pair has the tag")
     before = [usable(store, tags=tags) for tags in ([], "north", "south")]
     translate.remove(store, source="A drone.", all_tags=True)
-    knnmt("add", store, "--memory", tmp_path / "all.tmx")
+    assert "Stored 3 pair(s); 80 were there" in knnmt("add", store, "--memory", tmp_path / "all.tmx").stderr
     assert [usable(store, tags=tags) for tags in ([], "north", "south")] == before
 
 

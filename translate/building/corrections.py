@@ -47,8 +47,9 @@ class _Case(NamedTuple):
 
     @property
     def known(self) -> bool:
-        """Whether its file has brought it before."""
-        return any(map(self.same_file, self.twins))
+        """Whether its file has brought it before. Older stores record that only in the ids of units."""
+        by_id = self.own in self.twins and bool(self.pair.origins) and "#" in self.pair.id
+        return (by_id and not any(twin.origins for twin in self.twins)) or any(map(self.same_file, self.twins))
 
 
 def _cases(view: kvstore.Snapshot, pairs: Sequence[StoredPair]) -> Iterator[_Case]:

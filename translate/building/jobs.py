@@ -123,7 +123,7 @@ def _build(path: Path, pairs: Iterable[StoredPair], model: Model, spec: str | No
             how.progress("Indexing", 0, 1)
             store.attach("lexical", field="source")
             how.progress("Indexing", 1, 1)
-            calibration.refresh(store, model, how.progress, [None] if next(store.ids([None]), None) else None)
+            calibration.refresh(store, model, how.progress)
         kvstore.publish(draft, vacant(path))
     return outcome
 

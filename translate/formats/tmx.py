@@ -11,7 +11,7 @@ from . import markup
 from .files import FilePath, opened
 from .languages import LanguagePair
 from .markup import Element
-from .records import Pair, Unit
+from .records import Pair, Unit, pair_id
 
 _CONTEXT, _TAG, _CHARACTER = (f"x-subset-knn-{name}" for name in ("context", "tag", "character"))
 _NOT_XML = re.compile("([\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff])")
@@ -46,7 +46,9 @@ def _escaped(text: str) -> str:
 
 
 def _unit(pair: Pair, languages: tuple[str, str]) -> Element:
-    unit = etree.Element("tu", tuid=_NOT_XML.sub("?", pair.id))
+    unit = etree.Element("tu")
+    if pair.id != pair_id(pair.source, pair.target, pair.context):  # Without one, reading gives it that id again.
+        unit.set("tuid", _NOT_XML.sub("?", pair.id))
     for kind, value in [(_CONTEXT, pair.context)] * bool(pair.context) + [(_TAG, tag) for tag in pair.tags]:
         etree.SubElement(unit, "prop", type=kind).text = _escaped(value or "")
     for language, text in zip(languages, (pair.source, pair.target), strict=True):
