@@ -4,6 +4,7 @@ A product gives |q|² + |k|² - 2 q·k, whose rounding error grows with |q|². S
 them, and a query that is still far from it, for how near its neighbours are, is done again in float64.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -19,9 +20,13 @@ _ROOM = 1024  # Of |q|² over a distance. Up to this, float32 leaves the distanc
 YARDSTICK = 4  # At least this neighbour gives that distance, since the nearest may be the query itself.
 
 
-def doubtful(norms: Array, distances: Array) -> Array:
-    """Which of (Q,) queries with these |q|² may have their sorted (Q, k) distances spoilt by rounding."""
-    return norms > _ROOM * distances[:, -1]
+def blocks(count: int, size: int) -> Iterator[slice]:
+    return (slice(at, at + max(1, size)) for at in range(0, count, max(1, size)))
+
+
+def doubtful(norms: Array, farthest: Array) -> Array:
+    """Which queries, with these |q|² and these distances to their last neighbours, rounding may have misled."""
+    return norms > _ROOM * farthest
 
 
 def centre(points: torch.Tensor) -> torch.Tensor:
@@ -56,18 +61,29 @@ class Floats(NamedTuple):
 
 def search(floats: Floats, spans: Spans, queries: torch.Tensor, k: int) -> torch.Tensor:
     """(B, W, d) queries -> (B, W, k) ranks."""
-    found, centred = [], queries - floats.centres[:, None]
-    for start, length, own in zip(spans.starts.tolist(), spans.lengths.tolist(), centred, strict=True):
-        keys, norms = floats.keys[start : start + length], floats.norms[start : start + length]
-        rows, wanted = torch.arange(start, start + length, device=keys.device), max(k, YARDSTICK)
-        for part in own.split(max(1, _CELLS // max(1, length))):
-            lengths = part.square().sum(1)
-            distances = torch.addmm(norms, part, keys.T, alpha=-2).add_(lengths[:, None]).clamp_(min=0)
-            ranks = smallest(to_ranks(distances, rows), wanted)
-            if length and (again := doubtful(lengths, from_ranks(ranks[:, :length])[0])).any():
-                ranks[again] = smallest(to_ranks(_precise(part[again], keys), rows), wanted)
-            found.append(ranks[:, :k])
-    return torch.cat(found).view(*queries.shape[:2], k)
+    centred, wanted = queries - floats.centres[:, None], max(k, YARDSTICK)
+    norms = centred.square().sum(2)  # (B, W)
+    own = [
+        slice(start, start + size) for start, size in zip(spans.starts.tolist(), spans.lengths.tolist(), strict=True)
+    ]
+
+    def nearest(subset: int, which: slice | torch.Tensor, precise: bool = False) -> torch.Tensor:
+        span, part = own[subset], centred[subset, which]
+        if precise:
+            distances = _precise(part, floats.keys[span])
+        else:
+            distances = torch.addmm(floats.norms[span], part, floats.keys[span].T, alpha=-2)
+            distances.add_(norms[subset, which, None]).clamp_(min=0)
+        return smallest(to_ranks(distances, torch.arange(span.start, span.stop, device=part.device)), wanted)
+
+    sizes = [_CELLS // max(1, span.stop - span.start) for span in own]
+    found = [nearest(subset, block) for subset, size in enumerate(sizes) for block in blocks(queries.shape[1], size)]
+    ranks = torch.cat(found).view(*queries.shape[:2], wanted)
+    again = doubtful(norms, from_ranks(ranks)[0].nan_to_num(posinf=0).amax(2)) & (spans.lengths[:, None] > 0)
+    for subset in again.any(1).nonzero()[:, 0].tolist():  # The one wait for the device.
+        for which in again[subset].nonzero()[:, 0].split(max(1, sizes[subset])):
+            ranks[subset, which] = nearest(subset, which, precise=True)
+    return ranks[..., :k].contiguous()
 
 
 def _precise(queries: torch.Tensor, keys: torch.Tensor) -> torch.Tensor:

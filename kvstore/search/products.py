@@ -1,7 +1,5 @@
 """Distances from queries to a stream of float16 keys, measured from the queries' own centre as `dense` explains."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 from numba import njit
@@ -15,10 +13,6 @@ _CACHED_BYTES = 1 << 20  # Of keys, where so few queries use them that they shou
 # From this many multiplications NumPy's BLAS takes the product: it is a fifth quicker than torch's on AMD. Below it,
 # as in decoding, its idle threads would spin against torch's.
 _LARGE_PRODUCT = 1 << 28
-
-
-def blocks(count: int, size: int) -> Iterator[slice]:
-    return (slice(at, at + max(1, size)) for at in range(0, count, max(1, size)))
 
 
 @njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
@@ -58,7 +52,7 @@ class Products:
 
     def offer(self, tile: Tile, best: Best, k: int) -> None:
         keys, norms = self._centred(tile.codes)
-        for block in blocks(len(self._queries), _PIECE_BYTES // (keys.itemsize * len(keys))):
+        for block in dense.blocks(len(self._queries), _PIECE_BYTES // (keys.itemsize * len(keys))):
             queries = self._queries[block]
             large = keys.is_cpu and len(queries) * keys.numel() >= _LARGE_PRODUCT
             distances = torch.from_numpy(queries.numpy() @ keys.numpy().T) if large else queries @ keys.T

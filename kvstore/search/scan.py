@@ -16,7 +16,7 @@ from . import dense
 from .best import Best
 from .hits import Hits, Origins, checked_k
 from .layout import full_precision
-from .products import Products, blocks
+from .products import Products
 from .subset import Subset, checked_device
 from .tiles import Tile, tiles
 
@@ -80,7 +80,7 @@ class _Scan:
         for tile in self._tiles(ranges, products.tile_size):
             products.offer(tile, best, best.k + self._spare)
         found = best.finish()
-        farthest = np.where(found[1] >= 0, found[0], 0).max(axis=1, keepdims=True)
+        farthest = np.where(found[1] >= 0, found[0], 0).max(axis=1)
         if ranges and not precise and (again := dense.doubtful(products.norms.cpu().numpy(), farthest)).any():
             for column, better in zip(found, self.nearest(queries[again], groups[again], k, True), strict=True):
                 column[again] = better
@@ -103,14 +103,14 @@ class _Scan:
 
     def _probe(self, part: Part, queries: np.ndarray, best: Best) -> None:
         k = best.k + self._spare
-        for block in blocks(len(queries), _CANDIDATES // k):
+        for block in dense.blocks(len(queries), _CANDIDATES // k):
             distances, values, serials, positions = tokens.search(self._version, part, queries[block], k, self._probes)
             best.offer(block.start, distances, serials << POSITION_BITS | positions, values)
 
     def _look_up(self, tile: Tile, queries: np.ndarray, best: Best) -> None:
         size, k = len(tile.codes), min(best.k + self._spare, len(tile.codes))
         keys = Subset.gathered(tile.codes, tile.values, [size], [""], [1], self._version.quantizer, self._device)
-        for block in blocks(len(queries), _CANDIDATES // k):
+        for block in dense.blocks(len(queries), _CANDIDATES // k):
             hits = keys.search(queries[block], k)
             assert hits.rows is not None
             rows = hits.rows.cpu().numpy()
