@@ -51,9 +51,7 @@ class Corpora:
 
     def float16(self, domain: str) -> Path:
         pairs = self.pairs(domain, "train", STORED_PAIRS)
-        return self.kept(
-            f"{domain}-float16", lambda path: translate.build(path, pairs, quantizer=None, tags=[domain], **MODEL)
-        )
+        return self.kept(f"{domain}-float16", lambda path: translate.build(path, pairs, quantizer=None, **MODEL))
 
     def store(self, domain: str) -> Path:
         """A store with default settings; "all" holds the five domains."""

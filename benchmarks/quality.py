@@ -90,7 +90,7 @@ def systems(data: Corpora) -> None:
 
 def merged(data: Corpora) -> None:
     """the first 300 test lines of each domain, on one store that holds all five"""
-    rows = ((domain, *_measured(data, data.store("all"), domain, all_tags=True)) for domain in DOMAINS)
+    rows = ((domain, *_measured(data, data.store("all"), domain)) for domain in DOMAINS)
     report.table(["test set", *COLUMNS], rows)
 
 
