@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _TRAINING_TOKENS = 65536  # All that `Quantizer.train` uses.
 _LISTED_IDS = 20
+_SHOWN_CHARS = 500  # Of a metadata entry: all of a model's identity, and not a combiner's weights.
 
 store_argument = click.argument("path", metavar="STORE", type=options.PATH)
 keys_option = click.option("--keys", is_flag=True, help="Include the decoded keys and the sentence vector.")
@@ -46,6 +47,10 @@ def _rows(rows: Sequence[tuple[str, object]]) -> str:
     return "\n".join(f"  {name:<17} {value}" for name, value in rows)
 
 
+def _shortened(text: str) -> str:
+    return text if len(text) <= _SHOWN_CHARS else f"{text[:_SHOWN_CHARS]} ... (--json has all)"
+
+
 def _summary(path: Path, facts: dict[str, Any], tags: list[str]) -> str:
     indexes = [name + (f" ({index['field']})" if "field" in index else "") for name, index in facts["indexes"].items()]
     contents = [
@@ -65,7 +70,7 @@ def _summary(path: Path, facts: dict[str, Any], tags: list[str]) -> str:
         (f"{bar['from']}-{bar['to']}", f"{bar['sentences']:>11,} {'#' * round(40 * bar['sentences'] / most)}".rstrip())
         for bar in facts["lengths"]
     ]
-    metadata = [(key, json.dumps(value, ensure_ascii=False)) for key, value in facts["metadata"].items()]
+    metadata = [(key, _shortened(json.dumps(value, ensure_ascii=False))) for key, value in facts["metadata"].items()]
     sections = {str(path): contents, "Size": sizes, "Sentence lengths": lengths, "Metadata": metadata}
     return "\n\n".join(f"{title}\n{_rows(rows)}" for title, rows in sections.items() if rows)
 

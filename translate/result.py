@@ -11,7 +11,7 @@ _NAMED = 20  # Flagged segments that a summary names for each flag.
 
 
 @dataclass(frozen=True)
-class StoredPair:
+class Nearest:
     id: str
     source: str
     target: str
@@ -23,7 +23,7 @@ class Result:
     # A stored translation, the model's with the memory's wording, the model's alone, or the source itself.
     origin: Origin
     match: int = 0  # How like the nearest pair's source the text is, from 0 to 100. Only the same text gets 100.
-    nearest: StoredPair | None = None
+    nearest: Nearest | None = None
     confidence: float = 1.0  # From 0 to 1.
     flags: tuple[str, ...] = ()  # The checks that failed, in the order of `FLAGS`.
 

@@ -5,9 +5,9 @@ import pytest
 from lxml import etree
 
 from translate.formats import fill, read_memory
-from translate.result import Result, Review, StoredPair
+from translate.result import Nearest, Result, Review
 
-NEAREST = StoredPair("id", 'Wait 5 "days"\n<b>&', "Warte 5 Tage\x0c→")
+NEAREST = Nearest("id", 'Wait 5 "days"\n<b>&', "Warte 5 Tage\x0c→")
 HEADER = 'msgid ""\nmsgstr "Content-Type: text/plain; charset=ISO-8859-1\\n"\n\n'
 
 

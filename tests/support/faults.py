@@ -29,7 +29,7 @@ from kvstore.storage.catalog import Records
 from .workload import DIM, advance, check, recover, require, scaled_down
 
 processes = multiprocessing.get_context("forkserver")
-processes.set_forkserver_preload(["kvstore.search.gather", "zarr", "faiss", "tantivy", "filelock", __name__])
+processes.set_forkserver_preload(["kvstore.search.gather", "faiss", "tantivy", "filelock", __name__])
 
 
 @contextmanager

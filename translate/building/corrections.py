@@ -19,19 +19,19 @@ class _Case(NamedTuple):
 
     pair: StoredPair
     own: StoredPair | None  # Has that id now.
-    rivals: list[StoredPair]  # Have its source and context, and an owner in common. Newest first.
-    twins: list[StoredPair]  # The rivals that give all of its owners its target. Highest revision first.
+    peers: list[StoredPair]  # Have its source and context, and an owner in common. Newest first.
+    twins: list[StoredPair]  # The peers that give all of its owners its target. Highest revision first.
 
     @property
     def top(self) -> int:
-        return max(rival.revision for rival in self.rivals)
+        return max(peer.revision for peer in self.peers)
 
     def current(self) -> Iterator[list[StoredPair]]:
-        """For each of its owners, the rivals in use."""
+        """For each of its owners, the peers in use."""
         for owner in self.pair.owners:
-            theirs = [rival for rival in self.rivals if owner in rival.owners]
-            top = max((rival.revision for rival in theirs), default=0)
-            yield [rival for rival in theirs if rival.revision == top]
+            theirs = [peer for peer in self.peers if owner in peer.owners]
+            top = max((peer.revision for peer in theirs), default=0)
+            yield [peer for peer in theirs if peer.revision == top]
 
     @property
     def leads(self) -> bool:
@@ -40,7 +40,7 @@ class _Case(NamedTuple):
 
     @property
     def unopposed(self) -> bool:
-        return all(rival.target == self.pair.target for used in self.current() for rival in used)
+        return all(peer.target == self.pair.target for used in self.current() for peer in used)
 
     def same_file(self, other: StoredPair) -> bool:
         return not set(self.pair.origins).isdisjoint(other.origins)
@@ -61,15 +61,15 @@ def _cases(view: kvstore.Snapshot, pairs: Sequence[StoredPair]) -> Iterator[_Cas
         id = own.id if own else pair.id
         if not own and id in holders and not set(holders[id].owners) <= set(pair.owners):
             id = id_beside(id, pair.tags)
-        rivals = [
+        peers = [
             stored
             for stored in same_source.get(pair.source, ())
             # Older stores have no contexts, but their ids tell them apart.
             if (stored.context == pair.context or (stored == own and not stored.context))
             and not set(stored.owners).isdisjoint(pair.owners)
         ]
-        twins = [rival for rival in rivals if rival.target == pair.target and set(rival.owners) >= set(pair.owners)]
-        yield _Case(pair._replace(id=id), own, rivals, sorted(twins, key=lambda twin: -twin.revision))
+        twins = [peer for peer in peers if peer.target == pair.target and set(peer.owners) >= set(pair.owners)]
+        yield _Case(pair._replace(id=id), own, peers, sorted(twins, key=lambda twin: -twin.revision))
 
 
 def _possible_ids(pair: StoredPair) -> tuple[str, ...]:
@@ -92,7 +92,7 @@ class Plan:
     def __init__(self, view: kvstore.Snapshot) -> None:
         self._view = view
         self._waiting: list[_Case] = []
-        self._brought: set[str] = set()  # Ids of the stored pairs with rivals that this input holds too.
+        self._brought: set[str] = set()  # Ids of the stored pairs with peers that this input holds too.
         self._read: Counter[tuple[str, ...]] = Counter()  # By origin, as are the next two.
         self._repeats: Counter[tuple[str, ...]] = Counter()  # Pairs that are stored from elsewhere.
         self._leading: Counter[tuple[str, ...]] = Counter()  # Those of them that are in use.
@@ -122,7 +122,7 @@ class Plan:
         if any(not origins or twin.origins[:1] != origins for twin in case.twins):
             self._repeats[origins] += 1
             self._leading[origins] += case.leads
-        if len(case.rivals) > len(case.twins):
+        if len(case.peers) > len(case.twins):
             self._brought.update(twin.id for twin in case.twins)
 
     def _is_repeat(self, origins: tuple[str, ...]) -> bool:
@@ -132,23 +132,23 @@ class Plan:
     @staticmethod
     def _edited_in_place(case: _Case) -> bool:
         own = case.own
-        if own is None or own not in case.rivals or own in case.twins:
+        if own is None or own not in case.peers or own in case.twins:
             return False
         return case.same_file(own) or not (own.origins or own.revision)  # Older stores record no origins.
 
     def _taken_back(self, case: _Case) -> bool:
         """Whether its own file had corrected it, and no longer does."""
-        later = (rival for rival in case.rivals if rival.revision > case.twins[0].revision)
-        return any(case.same_file(rival) and rival.id not in self._brought for rival in later)
+        later = (peer for peer in case.peers if peer.revision > case.twins[0].revision)
+        return any(case.same_file(peer) and peer.id not in self._brought for peer in later)
 
     def _correct(self, case: _Case) -> Iterator[Change]:
         """Make the pair its source's wording. The one whose id it takes stays under another, in case it is removed."""
         pair, own, copy_of = case.pair, case.own, case.twins[0].id if case.twins else None
-        if not case.rivals:
+        if not case.peers:
             yield Change(pair)
             return
         beside = _has_siblings(case)
-        if own in case.rivals and own:
+        if own in case.peers and own:
             id = f"{own.id}~{pair_id(str(own.revision), own.target)[:8]}"
             yield Change(own._replace(id=id, context=pair.context, revision=own.revision - beside), own.id)
         yield Change(pair._replace(revision=case.top + (not beside)), copy_of)
@@ -156,7 +156,7 @@ class Plan:
     def _keep(self, case: _Case) -> Iterator[Change]:
         """Leave the wording's standing as it is, and note a new file or id that it comes with."""
         pair, own, twin = case.pair, case.own, case.twins[0]
-        replaces = own is not None and own not in case.rivals
+        replaces = own is not None and own not in case.peers
         if replaces or (own is None and case.leads and not case.known):
             yield Change(pair._replace(revision=twin.revision), twin.id)
             return
@@ -167,7 +167,7 @@ class Plan:
 
 def _has_siblings(case: _Case) -> bool:
     """Whether it edits one of several units or plural forms that a file has for a source. The others stay in use."""
-    used = [rival for rivals in case.current() for rival in rivals]
-    if not case.pair.origins or case.own not in used or all(rival == case.own for rival in used):
+    used = [peer for peers in case.current() for peer in peers]
+    if not case.pair.origins or case.own not in used or all(peer == case.own for peer in used):
         return False
-    return "#" in case.pair.id and len({rival.id.partition("#")[0] for rival in used}) == 1
+    return "#" in case.pair.id and len({peer.id.partition("#")[0] for peer in used}) == 1

@@ -6,7 +6,7 @@ import numpy as np
 
 import kvstore
 from translate.decoding.hypotheses import Hypothesis
-from translate.result import FLAGS, Result, StoredPair
+from translate.result import FLAGS, Nearest, Result
 
 from .confidence import confidence
 from .ladder import Case
@@ -19,7 +19,7 @@ class Answer(NamedTuple):
 
     @classmethod
     def stored(cls, source: str, pair: "kvstore.Sentence") -> Self:
-        nearest = StoredPair(pair.id, pair.text["source"], pair.text["target"])
+        nearest = Nearest(pair.id, pair.text["source"], pair.text["target"])
         return cls(source, Result(nearest.target, "exact", match=100, nearest=nearest))
 
     @classmethod
@@ -29,7 +29,7 @@ class Answer(NamedTuple):
         match, nearest = 0, None
         if found := max(first.matches, key=lambda one: (one.similarity, one.source == source), default=None):
             match = 100 if found.source == source else min(99, round(100 * found.similarity))
-            nearest = StoredPair(found.id, found.source, found.target)
+            nearest = Nearest(found.id, found.source, found.target)
         if best.text is None or (best.unusable and not plain):
             flags = _ordered(best.flags - {"numbers"} | {"untranslated"})
             return cls(source, Result(source, "source", match, nearest, 0.0, flags), case)

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Sequence
 
-from translate.result import Result, StoredPair
+from translate.result import Nearest, Result
 
 AUTHOR = "subset-knn"
 _USEFUL_MATCH = 50  # CAT tools show no match below this either.
@@ -16,7 +16,7 @@ def text_of(output: Result | str) -> str:
     return output if isinstance(output, str) else output.text
 
 
-def useful_match(result: Result) -> StoredPair | None:
+def useful_match(result: Result) -> Nearest | None:
     return result.nearest if result.origin != "exact" and result.match >= _USEFUL_MATCH else None
 
 

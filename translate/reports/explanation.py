@@ -3,12 +3,12 @@
 import math
 from typing import Any
 
-import kvstore
 from translate.checking.answers import Answer
 from translate.decoding.hypotheses import Hypothesis
 from translate.errors import InputError
 from translate.models.codec import Codec
 from translate.networks.interface import Tokens
+from translate.retrieval.memory import Memory
 from translate.translator import Translator
 
 
@@ -17,12 +17,13 @@ def explain(translator: Translator, text: str, *, pairs: int = 5, **settings: An
     if not text.strip():
         raise InputError("There is nothing to explain in a blank text.")
     with translator.store.snapshot() as view:
-        (result,), answers = translator.run([text], translator.memory(view, **settings))
-        sentences = [_sentence(view, translator.model.codec, answer, pairs) for answer in answers]
+        memory = translator.memory(view, **settings)
+        (result,), answers = translator.run([text], memory)
+        sentences = [_sentence(memory, translator.model.codec, answer, pairs) for answer in answers]
     return {"source": text, "translation": result.text, "sentences": sentences}
 
 
-def _sentence(view: kvstore.Snapshot, codec: Codec, answer: Answer, pairs: int) -> dict[str, Any]:
+def _sentence(memory: Memory, codec: Codec, answer: Answer, pairs: int) -> dict[str, Any]:
     result, case = answer.result, answer.case
     report: dict[str, Any] = {"source": answer.source, "translation": result.text, "exact": result.origin == "exact"}
     report |= {
@@ -32,28 +33,30 @@ def _sentence(view: kvstore.Snapshot, codec: Codec, answer: Answer, pairs: int) 
         "flags": [*result.flags],
     }
     if not case:
-        return report | {"pairs": [_pair(view, result.nearest.id)] if result.nearest else [], "tokens": []}
+        return report | {"pairs": [_pair(memory, result.nearest.id)] if result.nearest else [], "tokens": []}
     best, masked = case.best.hypothesis, case.piece.masked
     if masked and masked.text != answer.source:
         report["masked"] = masked.text
     if case.best is not case.attempts[0]:
         report["rejected"] = case.attempts[0].text or ""
-    tokens = [{"text": text, **_token(view, best, at)} for at, text in enumerate(_token_texts(codec, best.tokens))]
-    return report | {"pairs": [_pair(view, id) for id in case.attempts[0].decoded.subset[:pairs]], "tokens": tokens}
+    tokens = [{"text": text, **_token(memory, best, at)} for at, text in enumerate(_token_texts(codec, best.tokens))]
+    return report | {"pairs": [_pair(memory, id) for id in case.attempts[0].decoded.subset[:pairs]], "tokens": tokens}
 
 
-def _pair(view: kvstore.Snapshot, id: str) -> dict[str, Any]:
-    stored = view.get(id)
-    return {"id": id, **stored.text, "tags": list(stored.tags)}
+def _pair(memory: Memory, id: str) -> dict[str, Any]:
+    """It names no tag but those asked for."""
+    stored, settings = memory.view.get(id), memory.settings
+    tags = [tag for tag in stored.tags if settings.all_tags or tag in settings.tags]
+    return {"id": id, "source": stored.text["source"], "target": stored.text["target"], "tags": tags}
 
 
-def _token(view: kvstore.Snapshot, best: Hypothesis, at: int) -> dict[str, Any]:
+def _token(memory: Memory, best: Hypothesis, at: int) -> dict[str, Any]:
     id = best.pairs[at]
     place = {"position": int(best.positions[at]), "distance": float(best.distances[at])}
     return {
         "model": math.exp(best.base[at]),
         "memory": float(best.memory[at]),
-        "pair": _pair(view, id) | place if id else None,
+        "pair": _pair(memory, id) | place if id else None,
         "weight": float(best.weight[at]),
         "probability": math.exp(best.mixed[at]),
     }
