@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 Origin = Literal["exact", "adapted", "model", "source"]
-FLAGS = "numbers", "placeholders", "length", "repetition", "untranslated"
+FLAGS = "meaning", "numbers", "placeholders", "length", "repetition", "untranslated"
 _NAMED = 20  # Flagged segments that a summary names for each flag.
 
 

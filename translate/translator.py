@@ -1,6 +1,5 @@
 """Translating text with a store."""
 
-import functools
 import logging
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any, Self
 import kvstore
 
 from .checking.answers import Answer
-from .checking.ladder import climb
+from .checking.ladder import Ladder
 from .errors import InputError
 from .metadata import Metadata, recipe_of
 from .models.model import Model, Piece
@@ -70,7 +69,7 @@ class Translator:
         self, texts: Iterable[str], memory: Memory, progress: Progress = quiet
     ) -> tuple[list[Result], list[Answer]]:
         """Return the results, and the answers for the distinct sentences that they were put together from."""
-        texts, piece = _checked(texts), functools.cache(self.model.piece)
+        texts, piece = _checked(texts), memory.piece
         answers = _look_up(texts, memory)
         splits = {text: self._split(text, piece, whole=text in answers) for text in dict.fromkeys(texts)}
         sentences = list(dict.fromkeys(part for cut in splits.values() for part in cut.pieces))
@@ -86,7 +85,7 @@ class Translator:
         return split(text, self.model.recipe.source_lang, fits=lambda part: self.model.fits(piece(part)))
 
     def _decode(self, pieces: list[Piece], memory: Memory, progress: Progress) -> dict[str, Answer]:
-        cases = climb(self.model, memory, list(map(self.model.require_fit, pieces)), progress)
+        cases = Ladder(self.model, memory).climb(list(map(self.model.require_fit, pieces)), progress)
         for case in cases:
             if case.best.hypothesis.cut:
                 log.warning("The translation of %r reached its length limit.", case.piece.text[:60])

@@ -24,7 +24,8 @@ def test_a_catalogue_gets_translator_comments_in_the_place_of_earlier_ones(write
         r'subset-knn: nearest: "Wait 5 \"days\"\n<b>&" -> "Warte 5 Tage\f?"',
         "Mine",
     ]
-    assert str(review) == "Translated 1 segment(s) (1 adapted); 1 flagged.\n  numbers: line 7\n  length: line 7"
+    assert str(review) == "Translated 1 segment(s) (1 adapted); 1 flagged.\n  numbers: line 10\n  length: line 10"
+    assert filled.split(b"\n")[10 - 1] == b'msgstr "Warte 5 Tage"'
 
 
 @pytest.mark.parametrize("target", ["", "<target/>"])

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import translate
+from translate.checking import ladder
 
 from .conftest import LANGUAGES
 from .tiny import PAIRS
@@ -45,6 +46,19 @@ def test_what_differs_from_a_stored_source_reaches_the_output(translator, solvab
 def test_greedy_search_keeps_numbers_and_negations_too(translator, solvable):
     cases = [case for case in solvable if case["kind"] != "word"]
     assert all(map(holds, cases, translator.translate([case["source"] for case in cases], beam=1)))
+
+
+def test_digits_that_the_model_alone_writes_too_are_flagged_and_kept(translator):
+    source = "The shop closes at 9 pm."
+    (alone,), (result,) = (translator.results([source], weight=weight) for weight in (0, None))
+    assert "21" in alone.text and "21" in result.text and result.flags == ("numbers",)
+
+
+def test_a_suspect_translation_that_nothing_can_replace_is_flagged(translator, monkeypatch):
+    monkeypatch.setattr(ladder, "_STEPS", ())
+    monkeypatch.setattr(ladder.Ladder, "_alone", lambda *_: [])
+    (result,) = translator.results(["Turn the dial counterclockwise."])
+    assert (result.text, result.flags) == ("Regler im Uhrzeigersinn drehen.", ("meaning",))
 
 
 def test_one_edit_does_not_hide_another(translator):

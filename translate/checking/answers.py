@@ -31,7 +31,7 @@ class Answer(NamedTuple):
             match = 100 if found.source == source else min(99, round(100 * found.similarity))
             nearest = Nearest(found.id, found.source, found.target)
         if best.text is None or (best.unusable and not plain):
-            flags = _ordered(best.flags - {"numbers"} | {"untranslated"})
+            flags = _ordered(best.flags - {"numbers", "meaning"} | {"untranslated"})
             return cls(source, Result(source, "source", match, nearest, 0.0, flags), case)
         trust, flags = confidence(best, first), _ordered(best.flags)
         result = Result(best.text, "adapted" if _is_adapted(best.hypothesis) else "model", match, nearest, trust, flags)

@@ -28,20 +28,22 @@ class Attempt:
     flags: frozenset[str]
     wrong_numbers: int
     unusable: bool  # Empty, looping, cut off or beyond repair.
-    suspect: bool = False  # It may be the translation of a stored source.
     coins: bool = False  # Pressure has made it build a word that neither the network nor the memory knows.
 
     @classmethod
-    def of(cls, model: Model, memory: Memory, piece: Piece, decoded: Decoded, hypothesis: Hypothesis) -> Self:
-        seen = piece.masked.text if piece.masked else piece.text
+    def of(
+        cls, model: Model, memory: Memory, piece: Piece, decoded: Decoded, hypothesis: Hypothesis, counted: str
+    ) -> Self:
+        """Its numbers are counted against those of `counted`, and flagged against the source's."""
+        seen = piece.seen
         output = model.codec.decode(hypothesis.tokens, attested=(match.target for match in decoded.matches))
         text = piece.masked.repair(output) if piece.masked else output
-        wrong = checks.wrong_numbers(piece.text, text) if text else 0
+        wrong = checks.wrong_numbers(counted, text) if text else 0
         short, looping = hypothesis.cut or checks.is_empty(seen, output), checks.loops(seen, output)
         expected = (memory.fitted.length_ratio or 1) * piece.source.size
         ratio = (len(hypothesis.tokens) + _LENGTH_PADDING) / (expected + _LENGTH_PADDING)
         failed = {
-            "numbers": wrong > 0,
+            "numbers": bool(wrong if counted == piece.text else text and checks.wrong_numbers(piece.text, text)),
             "placeholders": text is None or bool(piece.masked and _masks(output) != _masks(seen)),
             "length": short or not 1 / _LENGTH_FACTOR < ratio < _LENGTH_FACTOR,
             "repetition": looping,
@@ -51,13 +53,18 @@ class Attempt:
         return cls(piece, decoded, hypothesis, text, flags, wrong, unusable=short or looping or text is None)
 
     @property
+    def suspect(self) -> bool:
+        """Whether it may be the translation of a stored source."""
+        return "meaning" in self.flags
+
+    @property
     def faults(self) -> tuple[int, int, int, int]:
         """The gravest first. Text that stays as it is may well be right, so that is only reported."""
         return (
             self.unusable,
             self.suspect,
             self.wrong_numbers,
-            len(self.flags - {"untranslated", "numbers"}) + self.coins,
+            len(self.flags - {"untranslated", "numbers", "meaning"}) + self.coins,
         )
 
 

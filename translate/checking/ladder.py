@@ -7,11 +7,13 @@ and at last without the memory. Most pieces need one attempt.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from translate.decoding.scheduling import Schedule
+from translate.decoding.hypotheses import Hypothesis
+from translate.decoding.scheduling import Decoded, Schedule
 from translate.models.model import Model, Piece
 from translate.progress import Progress, quiet
 from translate.retrieval.contrast import Caution, Pressure
 from translate.retrieval.memory import Memory
+from translate.text import checks
 
 from .attempt import Attempt, coins
 from .rivals import Rival, rivals_of, suspected
@@ -25,8 +27,10 @@ class Case:
     """A piece's attempts so far, and the rivals that they have had."""
 
     piece: Piece
+    counted: str  # The text whose numbers a translation must have.
     attempts: list[Attempt] = field(default_factory=list)
     rivals: list[Rival] = field(default_factory=list)
+    alone: Decoded | None = None  # What the model writes without the memory, once that is needed.
 
     @property
     def best(self) -> Attempt:
@@ -37,50 +41,79 @@ class Case:
         suspect, miscounted = any(a.suspect for a in self.attempts), any(a.wrong_numbers for a in self.attempts)
         if not (any(self.best.faults) and (suspect or miscounted)):
             return None
-        return Caution(
-            [rival.piece.source for rival in self.rivals if suspect], self.piece.text if miscounted else None
-        )
+        return Caution([rival.piece.source for rival in self.rivals if suspect], self.counted if miscounted else None)
 
 
-def climb(model: Model, memory: Memory, pieces: Sequence[Piece], progress: Progress = quiet) -> list[Case]:
-    """A case for each piece. With a fixed weight it has the one attempt."""
-    cases = [Case(piece) for piece in pieces]
-    _attempt(Schedule(model, memory, pieces), cases, progress)
-    if not memory.adaptive:
+@dataclass(frozen=True)
+class Ladder:
+    model: Model
+    memory: Memory
+
+    def climb(self, pieces: Sequence[Piece], progress: Progress = quiet) -> list[Case]:
+        """A case for each piece. With a fixed weight it has the one attempt."""
+        cases = [Case(piece, counted=piece.text) for piece in pieces]
+        for done, (at, decoded) in enumerate(Schedule(self.model, self.memory, pieces).run(), 1):
+            cases[at].attempts.append(self._attempt(cases[at], decoded, decoded.hypotheses[0]))
+            progress("Translating", done, len(cases))
+        if not self.memory.adaptive:
+            return cases
+        self._allow_conversions([case for case in cases if case.best.wrong_numbers])
+        for case in _failing(cases):
+            case.attempts = [self._soundest(case, case.best.decoded)]
+        self._question(cases)
+        for pressure in _STEPS:
+            self._press(cases, pressure)
+        for case, decoded in self._alone(_failing(cases)):
+            case.attempts.append(self._soundest(case, decoded))
         return cases
-    _question(model, memory, cases)
-    for pressure in _STEPS:
-        again = [(case, caution) for case in cases if (caution := case.caution())]
-        retried, cautions = [case for case, _ in again], [caution for _, caution in again]
-        _attempt(Schedule(model, memory, [case.piece for case in retried], cautions, pressure), retried)
-        _question(model, memory, retried)
-    if failed := [case for case in cases if any(case.best.faults)]:
-        without = Memory(memory.view, replace(memory.settings, weight=0), memory.device, model)
-        _attempt(Schedule(model, without, [case.piece for case in failed]), failed, checked=True)
-    return cases
 
+    def _attempt(self, case: Case, decoded: Decoded, hypothesis: Hypothesis) -> Attempt:
+        return Attempt.of(self.model, self.memory, case.piece, decoded, hypothesis, case.counted)
 
-def _attempt(schedule: Schedule, cases: list[Case], progress: Progress = quiet, checked: bool = False) -> None:
-    """Where attempts are `checked`, each is the beam's soundest hypothesis rather than its first."""
-    model, memory = schedule.model, schedule.memory
-    for done, (at, decoded) in enumerate(schedule.run(), 1):
+    def _soundest(self, case: Case, decoded: Decoded) -> Attempt:
+        """Of the beam's hypotheses, the first with the fewest faults."""
         attempts: list[Attempt] = []
         for hypothesis in decoded.hypotheses:
-            attempts.append(Attempt.of(model, memory, cases[at].piece, decoded, hypothesis))
-            if not ((checked or memory.adaptive) and any(attempts[-1].faults)):
+            attempts.append(self._attempt(case, decoded, hypothesis))
+            if not any(attempts[-1].faults):
                 break
-        best = min(attempts, key=lambda attempt: attempt.faults)
-        cases[at].attempts.append(replace(best, coins=bool(schedule.cautions) and coins(model, best)))
-        progress("Translating", done, len(cases))
+        return min(attempts, key=lambda attempt: attempt.faults)
+
+    def _alone(self, cases: list[Case]) -> list[tuple[Case, Decoded]]:
+        if todo := [case for case in cases if not case.alone]:
+            without = Memory(self.memory.view, replace(self.memory.settings, weight=0), self.memory.device, self.model)
+            for at, decoded in Schedule(self.model, without, [case.piece for case in todo]).run():
+                todo[at].alone = decoded
+        return [(case, case.alone) for case in cases if case.alone]
+
+    def _allow_conversions(self, cases: list[Case]) -> None:
+        """Digits that the model alone writes too, as for "January" or "3 pm", belong to the translation."""
+        for case, decoded in self._alone(cases):
+            alone = self._attempt(case, decoded, decoded.hypotheses[0])
+            if alone.text and not alone.unusable and (gap := checks.number_gap(case.piece.text, alone.text)).extra:
+                agreed = not checks.wrong_numbers(alone.text, case.best.text or "")
+                case.counted = alone.text if agreed or not gap.missing else case.counted
+
+    def _press(self, cases: list[Case], pressure: Pressure) -> None:
+        again = [(case, caution) for case in cases if (caution := case.caution())]
+        retried, cautions = [case for case, _ in again], [caution for _, caution in again]
+        for at, decoded in Schedule(self.model, self.memory, [c.piece for c in retried], cautions, pressure).run():
+            attempt = self._soundest(retried[at], decoded)
+            retried[at].attempts.append(replace(attempt, coins=coins(self.model, attempt)))
+        self._question(retried)
+
+    def _question(self, cases: list[Case]) -> None:
+        """Flag each latest attempt that one of its rivals explains about as well as its own source does."""
+        for case in cases:
+            known = {rival.piece.text for rival in case.rivals}
+            case.rivals += [one for one in rivals_of(self.model, case.attempts[-1]) if one.piece.text not in known]
+        asked = [(case, rival) for case in cases for rival in case.rivals]
+        network = self.model.network(self.memory.settings.fast)
+        verdicts = suspected(self.model, network, [(case.attempts[-1], rival) for case, rival in asked])
+        for (case, _), suspect in zip(asked, verdicts, strict=True):
+            if suspect:
+                case.attempts[-1] = replace(case.attempts[-1], flags=case.attempts[-1].flags | {"meaning"})
 
 
-def _question(model: Model, memory: Memory, cases: list[Case]) -> None:
-    """Mark each latest attempt that one of its rivals explains about as well as its own source does."""
-    for case in cases:
-        known = {rival.piece.text for rival in case.rivals}
-        case.rivals += [rival for rival in rivals_of(model, case.attempts[-1]) if rival.piece.text not in known]
-    asked = [(case, rival) for case in cases for rival in case.rivals]
-    verdicts = suspected(model, model.network(memory.settings.fast), [(c.attempts[-1], rival) for c, rival in asked])
-    for (case, _), suspect in zip(asked, verdicts, strict=True):
-        if suspect:
-            case.attempts[-1] = replace(case.attempts[-1], suspect=True)
+def _failing(cases: list[Case]) -> list[Case]:
+    return [case for case in cases if any(case.best.faults)]

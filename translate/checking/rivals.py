@@ -5,6 +5,7 @@ it then is. The memory's wording has none, since the network finds it as odd for
 translation that carries the difference between the two has a lead far below zero.
 """
 
+import functools
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -14,10 +15,11 @@ import torch
 
 from translate.building import teaching
 from translate.decoding import batches
+from translate.decoding.hypotheses import Hypothesis
 from translate.models.model import Model, Piece
 from translate.networks.interface import Network
 from translate.retrieval.matches import Match
-from translate.text import is_variant, reverted, similarity, words
+from translate.text import is_variant, is_word, reverted, similarity, words
 
 from .attempt import Attempt
 
@@ -55,50 +57,55 @@ def rivals_among(model: Model, piece: Piece, matches: Sequence[Match], helped: C
         (similarity(own, theirs), helped[match.id], source, target)
         for match in matches
         for source, target in teaching.sentence_pairs(model, match.source, match.target)
-        if is_variant(own, theirs := words(source))
+        if is_variant(own, theirs := match.words if source == match.source else words(source))
     ]
     nearest = [found[2:] for found in sorted(variants)[-1:]]
     helper = [found[2:] for found in sorted(variants, key=lambda found: found[1])[-1:] if found[1]]
-    if any(model.piece(source).source == piece.source for source, _ in nearest):
+    pieces = functools.cache(model.piece)
+    if any(pieces(source).source == piece.source for source, _ in nearest):
         return []
     texts = dict(nearest + helper)
     for source, target in nearest:
         if 1 < len(singly := reverted(piece.text, source)) <= _MOST_APART:
             del texts[source]
             texts |= dict.fromkeys(singly, target)
-    rivals = [Rival(model.piece(source), target) for source, target in texts.items()]
+    rivals = [Rival(pieces(source), target) for source, target in texts.items()]
     return [rival for rival in rivals if model.fits(rival.piece) and rival.piece.source != piece.source]
 
 
 def suspected(model: Model, network: Network, trials: Sequence[tuple[Attempt, Rival]]) -> list[bool]:
     """For each attempt and rival, whether the difference between the sources fails to show."""
-    taught = [
-        teaching.Lesson.of(model, at, rival.piece.text, rival.piece.source, attempt.hypothesis.tokens)
-        for at, (attempt, rival) in enumerate(trials)
-    ]
+    found = [attempt.hypothesis for attempt, _ in trials]
+    theirs = _reread(model, network, [rival.piece for _, rival in trials], found)
+    if trials and model.rules.processors(trials[0][0].piece.source):  # They have bent the scores that decoding saw.
+        ours = _reread(model, network, [attempt.piece for attempt, _ in trials], found)
+    else:
+        ours = [np.stack([own.base, own.favourite_base], 1) for own in found]
+    return [_is_suspect(model, *trial, b - a) for trial, a, b in zip(trials, ours, theirs, strict=True)]
+
+
+def _reread(model: Model, network: Network, pieces: Sequence[Piece], found: Sequence[Hypothesis]) -> list[np.ndarray]:
+    """For each source and translation, (T, 2) log-probabilities: of each token, and of the favourite in its place."""
+    taught = [teaching.Lesson.of(model, at, p.text, p.source, found[at].tokens) for at, p in enumerate(pieces)]
 
     @torch.inference_mode()
-    def work(indices: list[int]) -> list[bool]:
-        batch, found = [taught[at] for at in indices], [trials[at][0].hypothesis for at in indices]
+    def work(indices: list[int]) -> list[np.ndarray]:
+        batch = [taught[at] for at in indices]
         scores = teaching.scores(model, network.read([lesson.source.tokens for lesson in batch]), batch)[1]
-        theirs = scores.at(np.concatenate([np.stack([own.tokens, own.favourites], 1) for own in found]))
-        parts = np.split(theirs, np.cumsum([len(own.tokens) for own in found])[:-1])
-        return [_is_suspect(model, *trials[at], part) for at, part in zip(indices, parts, strict=True)]
+        asked = [np.stack([found[at].tokens, found[at].favourites], 1) for at in indices]
+        return np.split(scores.at(np.concatenate(asked)), np.cumsum(list(map(len, asked)))[:-1])
 
     return batches.in_batches(work, teaching.sizes(taught), teaching.SCORED_TOKENS, model.device)
 
 
-def _is_suspect(model: Model, attempt: Attempt, rival: Rival, theirs: np.ndarray) -> bool:
-    """`theirs` (T, 2) are the log-probabilities, given the rival, of each token and of the network's favourite."""
+def _is_suspect(model: Model, attempt: Attempt, rival: Rival, leads: np.ndarray) -> bool:
+    """`leads` (T, 2) are those of each token, and of the network's favourite in its place."""
     found = attempt.hypothesis
-    added = Counter(filter(str.isalnum, words(attempt.piece.text))) - Counter(words(rival.piece.text))
-    lead = (theirs[:, 0] - found.base).sum()
+    added = Counter(filter(is_word, words(attempt.piece.text))) - Counter(words(rival.piece.text))
     # Where the memory overruled a token that only the source calls for, the rest must make up for it.
-    overruled = (found.favourite_base - theirs[:, 1]) * (found.favourites != found.tokens)
+    overruled = -leads[:, 1] * (found.favourites != found.tokens)
     owed = max(min(overruled.max(), _MOST_OVERRULED), min(_PER_WORD * added.total(), _MOST_OWED))
-    if lead + owed <= _TOLERANCE:
-        return False
-    return not _has_term(model, attempt, rival, added.keys())
+    return leads[:, 0].sum() + owed > _TOLERANCE and not _has_term(model, attempt, rival, added.keys())
 
 
 def _has_term(model: Model, attempt: Attempt, rival: Rival, added: Collection[str]) -> bool:

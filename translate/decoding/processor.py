@@ -96,10 +96,11 @@ class LogitsProcessor(transformers.LogitsProcessor):
             raise InputError("Use the processor inside its `with` block, on the batch of sources that it was made for.")
         if input_ids.shape[1] < self._skip:  # This token is forced.
             return scores
+        queries = self._hook.keys[:, -1]  # Before the rivals run, since they may pass the same hook.
         if input_ids.shape[1] == self._skip and self._cautions:
             self._guide = Contrast(self._subsets, self._model, self._model.network(), self._cautions, _PRESSURE)
         base = Scores.of(scores, _CANDIDATES)
         sentences = np.arange(len(scores)) // (len(scores) // len(self._sources))
         written = input_ids[:, self._skip :].cpu().numpy()
-        mixture = self._guide.consult(Rows.stepped(sentences, self._hook.keys[:, -1], base, written))
+        mixture = self._guide.consult(Rows.stepped(sentences, queries, base, written))
         return mixture.dense(base) + torch.from_numpy(base.norms).to(scores.device)[:, None]  # Keeps the total.

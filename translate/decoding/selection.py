@@ -49,7 +49,7 @@ def _is_open(finished: np.ndarray, leader: float, length: int, limit: float, pen
     """Whether the best running sum may still lead to a better translation."""
     if leader / length**penalty <= finished[-1]:
         return False
-    # Sums only fall, so with the true length limit this bound ends a sentence without changing its result.
+    # Without a guide's bonus sums only fall, so with the true length limit this bound never changes the result.
     return leader > 0 or leader / (limit if penalty > 0 else length) ** penalty > finished[0]
 
 

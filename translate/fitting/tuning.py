@@ -25,7 +25,8 @@ _WORTH = 0.99  # A costlier setting must lower perplexity by 1%.
 def tune(translator: Translator, pairs: Pairs | None = None, *, progress: Progress = quiet) -> dict[str, Any]:
     """Fit on dev `pairs`, or on stored pairs kept from finding themselves, and save the result in the store."""
     with translator.store.snapshot() as view:
-        examples = calibration.held_out(view) if pairs is None else _examples(view, pairs)
+        stored = calibration.held_out(view)
+        examples = stored if pairs is None else _examples(view, pairs)
         subsets = [(n, how) for n, how in _SUBSETS if how == "vectors" or "lexical" in view.indexes]
         memories = [
             translator.memory(view, n=n, retrieval=how, k=max(_NEIGHBOURS), all_tags=True) for n, how in subsets
@@ -43,7 +44,7 @@ def tune(translator: Translator, pairs: Pairs | None = None, *, progress: Progre
         progress("Fitting", done, len(candidates))
     perplexity, mixer, settings = best
     calibration.save(translator.store, mixer, settings=Tuned(**settings))
-    calibration.fit_combiner(translator.store, translator.model, examples, progress)
+    calibration.fit_combiner(translator.store, translator.model, stored, progress)  # A dev set is too small for it.
     figures = {"base": trials[0].perplexity(Mixer(weight=0)), "tuned": perplexity}
     return {"settings": settings, "tokens": len(trials[0].targets), "perplexity": figures}
 

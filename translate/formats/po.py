@@ -5,6 +5,7 @@ import gettext
 import re
 import struct
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 
 import polib
 
@@ -113,11 +114,11 @@ def fill_po(path: FilePath, languages: LanguagePair, translate: Translate, revie
     texts = list(dict.fromkeys(text for forms in sources for text in forms))
     outputs = dict(zip(texts, translate(texts), strict=True))
     newline = b"\r\n" if lines.get(1, b"").endswith(b"\r\n") else b"\n"
+    placed: list[tuple[int, Result]] = []
     for entry, forms in zip(todo, sources, strict=True):
         written = _msgstr_lines(entry, [_same_ends(text, notes.text_of(outputs[text])) for text in forms])
         results = [output for text in dict.fromkeys(forms) if isinstance(output := outputs[text], Result)]
-        for result in results:
-            review.add(f"line {entry.first_line}", result)
+        placed += [(entry.msgstr_line, result) for result in results]
         try:
             _rewrite(lines, entry, [line.encode(parser.encoding) for line in written], newline)
         except UnicodeEncodeError as error:
@@ -127,6 +128,9 @@ def fill_po(path: FilePath, languages: LanguagePair, translate: Translate, revie
             ) from error
         comments = [f"{_NOTE} {line}" for result in results for line in notes.describe(result)]
         _annotate(lines, entry, [comment.encode(parser.encoding, "replace") + newline for comment in comments])
+    starts = [0, *accumulate((line.count(b"\n") for line in lines.values()), initial=1)]  # In the filled file.
+    for number, result in placed:
+        review.add(f"line {starts[number]}", result)
     return b"".join(lines.values()), len(todo)
 
 

@@ -34,6 +34,10 @@ class Piece(NamedTuple):
     source: Source
     masked: Masked | None = None
 
+    @property
+    def seen(self) -> str:
+        return self.masked.text if self.masked else self.text
+
     def restore(self, output: str) -> str:
         return self.masked.restore(output) if self.masked else output
 

@@ -14,7 +14,7 @@ from numba import literal_unroll, njit
 import kvstore
 from translate.decoding.guide import Rows
 from translate.metadata import Calibration
-from translate.models.model import Model
+from translate.models.model import Model, Piece
 from translate.text import words
 
 from .matches import READ, Match
@@ -64,35 +64,35 @@ class Features:
         model: Model,
         subset: "kvstore.Subset",
         *,
-        texts: Sequence[str],
+        pieces: Sequence[Piece],
         counts: Sequence[int],
         matches: Sequence[list[Match]],
         coverage: np.ndarray,
         fitted: Calibration,
     ) -> None:
         self._scale, length_ratio = np.float32(fitted.scale), fitted.length_ratio
-        distinct = list(dict.fromkeys([*texts, *(match.source for own in matches for match in own)]))
+        distinct = list(dict.fromkeys(match.source for own in matches for match in own))
         copies = dict(zip(distinct, model.as_targets(distinct), strict=True))
         self._tables = _Tables(
             stored=Ragged(subset.values.cpu().numpy(), subset.offsets),
             pairs=np.cumsum([0, *counts]),
-            own=Ragged.of([copies[text] for text in texts]),
-            expected=np.array([(length_ratio or 1) * model.piece(text).source.size for text in texts], np.float32),
+            own=Ragged.of([row[:-1] for row in model.codec.targets([piece.seen for piece in pieces])]),
+            expected=np.array([(length_ratio or 1) * piece.source.size for piece in pieces], np.float32),
             coverage=coverage,
             digits=model.codec.digits,
             ends=model.rules.ends,
         )
-        of_pairs, sources, kept = [], [], []
-        for text, count, read in zip(texts, counts, matches, strict=True):
-            own = set(words(text))
-            for rank, match in itertools.zip_longest(range(count), read):
-                shared = [word in own for word in match.words] if match else []
-                recall = len(own.intersection(match.words)) / max(1, len(own)) if match else 0
-                likeness = match.similarity if match else 0, recall, sum(shared) / max(1, len(shared))
-                of_pairs.append((*likeness, not match, math.log1p(rank) / 4, 0))
-                sources.append(copies[match.source] if match else [])
-                kept.append(shared)
-        pairs = np.array(of_pairs, np.float32).reshape(-1, _PAIR)
+        firsts, total = self._tables.pairs[:-1], sum(counts)
+        pairs = np.zeros((total, _PAIR), np.float32)  # As `_OF_PAIR`. The kernel fills in the length.
+        pairs[:, 3], pairs[:, 4] = 1, np.log1p(np.arange(total) - np.repeat(firsts, counts)) / 4
+        sources: list[Sequence[int]] = [()] * total
+        kept: list[Sequence[bool]] = [()] * total
+        for piece, first, read in zip(pieces, firsts, matches, strict=True):
+            own = set(words(piece.text))
+            for at, match in enumerate(read, first):
+                sources[at], kept[at] = copies[match.source], [word in own for word in match.words]
+                recall = len(own.intersection(match.words)) / max(1, len(own))
+                pairs[at, :4] = match.similarity, recall, sum(kept[at]) / max(1, len(kept[at])), 0
         self._fixed, self._pair_of = _fixed(self._tables, pairs, Ragged.of(sources), Ragged.of(kept, np.float32))
 
     def __call__(self, rows: Rows, plain: Ballot) -> np.ndarray:
@@ -140,6 +140,14 @@ def _has(lists: Ragged, number: int, value: int) -> bool:
 
 
 @njit(nogil=True, cache=True)
+def _stamp(stamps: np.ndarray, lists: Ragged, number: int) -> None:
+    """Afterwards `stamps[value] == number` says at once whether that list has a value."""
+    for value in lists.items[lists.starts[number] : lists.starts[number + 1]]:
+        if value < len(stamps):
+            stamps[value] = number
+
+
+@njit(nogil=True, cache=True)
 def _is_digit(tables: _Tables, value: int) -> bool:
     return value < len(tables.digits) and tables.digits[value]
 
@@ -151,11 +159,14 @@ def _fixed(tables: _Tables, pairs: np.ndarray, sources: Ragged, kept: Ragged) ->
     fixed, pair_of = np.zeros((len(values), _FIXED), np.float32), np.empty(len(values), np.int64)
     size = values.max() + 1 if len(values) else 0
     spread, last = np.zeros(size, np.float32), np.full(size, -1)  # By token: in how many pairs, and the last of them.
+    in_ours, in_theirs, in_best = np.full(size, -1), np.full(size, -1), np.full(size, -1)
     for b in range(len(tables.expected)):
         first, stop = tables.pairs[b], tables.pairs[b + 1]
         if first == stop:
             continue
         best, total = first + np.argmax(pairs[first:stop, 0]), 0.0
+        _stamp(in_ours, tables.own, b)
+        _stamp(in_best, tables.stored, best)
         for pair in range(first, stop):
             say = 0.02 + pairs[pair, 0] ** 2  # Like pairs count for more, and unread ones a little.
             total += say
@@ -166,17 +177,18 @@ def _fixed(tables: _Tables, pairs: np.ndarray, sources: Ragged, kept: Ragged) ->
         for pair in range(first, stop):
             length, shared = starts[pair + 1] - starts[pair], kept.items[kept.starts[pair] : kept.starts[pair + 1]]
             pairs[pair, _PAIR - 1] = math.log(length / tables.expected[b])
+            _stamp(in_theirs, sources, pair)
             copied = lost = False
             for at in range(starts[pair + 1] - 1, starts[pair] - 1, -1):
                 value, out = values[at], fixed[at]
-                ours, theirs = _has(tables.own, b, value), _has(sources, pair, value)
+                ours, theirs = in_ours[value] == b, in_theirs[value] == pair
                 middle = int(len(shared) * (at - starts[pair]) / length)
                 local = shared[max(0, middle - 2) : middle + 3].mean() if len(shared) else 0.0
                 for f in range(_PAIR):
                     out[f] = pairs[pair, f]
                 out[_PAIR], out[_PAIR + 1] = ours, theirs
                 out[_PAIR + 2], out[_PAIR + 3] = _is_digit(tables, value), value in tables.ends
-                out[_PAIR + 4], out[_PAIR + 5] = math.sqrt(spread[value] / total), _has(tables.stored, best, value)
+                out[_PAIR + 4], out[_PAIR + 5] = math.sqrt(spread[value] / total), in_best[value] == best
                 out[_PAIR + 6], out[_PAIR + 7], out[_PAIR + 8] = local, copied, lost
                 copied, lost, pair_of[at] = ours, theirs and not ours, pair
     return fixed, pair_of

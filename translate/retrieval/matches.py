@@ -5,7 +5,7 @@ from typing import NamedTuple
 import kvstore
 from translate.text import similarity, words
 
-READ = 16  # Pairs of a subset whose text is read. Reading all 64 takes four times as long and predicts no better.
+READ = 16  # Pairs of a subset whose text is read. Each costs a block's decompression and a tokenizer's call.
 _COVERING = 4  # The two best sources of each ranking. More would cover any text by chance.
 _GRAM = 5  # Bytes: about a word, or two characters of Chinese.
 _CHANCE = 1 / 6  # The coverage that unrelated text gets from common words.
@@ -22,10 +22,9 @@ class Match(NamedTuple):
 def read_matches(view: "kvstore.Snapshot", text: str, ids: list[str]) -> list[Match]:
     """The first pairs of a subset, in its order."""
     own, matches = words(text), []
-    for id in ids[:READ]:
-        stored = view.get(id).text
-        theirs = words(stored["source"])
-        matches.append(Match(id, stored["source"], stored["target"], theirs, similarity(own, theirs)))
+    for entry in view.entries(ids[:READ]):
+        theirs = words(source := entry.text["source"])
+        matches.append(Match(entry.id, source, entry.text["target"], theirs, similarity(own, theirs)))
     return matches
 
 

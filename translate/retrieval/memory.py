@@ -1,14 +1,14 @@
 """One commit of a store, searched under one set of settings."""
 
 import functools
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 import torch
 
 import kvstore
 from translate.metadata import Metadata
-from translate.models.model import Model
+from translate.models.model import Model, Piece
 from translate.settings import Settings
 
 from .combiner import Combiner
@@ -36,6 +36,12 @@ class Memory:
     @functools.cached_property
     def combiner(self) -> Combiner:
         return Combiner.of(self.fitted.combiner)
+
+    @functools.cached_property
+    def piece(self) -> Callable[[str], Piece]:
+        """`Model.piece`, which works on each text once."""
+        assert self._model
+        return functools.cache(self._model.piece)
 
     def stored(self, sources: Sequence[str]) -> list["kvstore.Sentence | None"]:
         """For each source, the pair that answers it verbatim."""
@@ -67,7 +73,7 @@ class Memory:
         features = Features(
             self._model,
             subset,
-            texts=texts,
+            pieces=list(map(self.piece, texts)),
             counts=list(map(len, ids)),
             matches=matches,
             coverage=covered,

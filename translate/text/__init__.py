@@ -4,7 +4,7 @@ from .masking import Masked, Masker
 from .patterns import placeholders
 from .slots import MASK, is_spaced_script
 from .splitting import Split, split
-from .words import is_variant, reverted, similarity, words
+from .words import is_variant, is_word, reverted, similarity, words
 
 __all__ = [
     "MASK",
@@ -13,6 +13,7 @@ __all__ = [
     "Split",
     "is_spaced_script",
     "is_variant",
+    "is_word",
     "placeholders",
     "reverted",
     "similarity",

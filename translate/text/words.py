@@ -1,19 +1,24 @@
 """Comparing two texts word by word, in any script."""
 
 import functools
-import re
 from collections.abc import Hashable, Sequence
 
+import regex
 from rapidfuzz.distance import LCSseq, Levenshtein
 
 _UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff"  # In these scripts each character counts as a word.
-_WORD = re.compile(rf"[^\W{_UNSPACED}]+|\S")
+_WORD = regex.compile(rf"[^\W{_UNSPACED}]+|\S")  # Unlike `re`, it takes vowel signs for parts of words.
 _FEW, _SHARED, _CONTAINED = 3, 0.5, 0.8  # Chosen on dev data.
 
 
 def words(text: str) -> list[str]:
     """Words and punctuation marks, in lower case."""
     return _WORD.findall(text.lower())
+
+
+def is_word(word: str) -> bool:
+    """Whether one of `words` is not a punctuation mark."""
+    return word[0].isalnum()
 
 
 def similarity(one: Sequence[Hashable], other: Sequence[Hashable]) -> float:
