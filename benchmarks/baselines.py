@@ -19,7 +19,7 @@ from . import corpora, fine_tuning, report
 from .corpora import DOMAINS, MODEL, STORED_PAIRS, Corpora
 
 RESAMPLES = 1000
-WEIGHTS, TEMPERATURES, DEV_LINES = (0.3, 0.5, 0.7), (30.0, 100.0, 300.0), 150
+WEIGHTS, TEMPERATURES, DEV_LINES = (0.3, 0.5, 0.7), (30.0, 100.0, 300.0), 500
 BANDS = 0, 30, 50, 70, 85, 101
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from translate.errors import InputError
-from translate.formats import read_memory
+from translate.formats import Summary, read_memory
 
 UNIT = (
     '<tu tuid="{0}"><tuv xml:lang="en-US"><seg>Press the button to print page {0}.</seg></tuv>'
@@ -28,10 +28,11 @@ def coverage(folder: Path) -> bool:
         rows = list(csv.DictReader(index, delimiter="\t"))
     matches = 0
     for row in rows:
-        pairs = read_memory(folder / row["file"], row["source"], row["target"])
+        pairs = read_memory(folder / row["file"], row["source"], row["target"], summary := Summary())
         units = len({pair.unit or position for position, pair in enumerate(pairs)})
-        matches += units == int(row["complete_pairs"])
-        click.echo(f"{row['file']:32} {units:6} units, expected {row['complete_pairs']}")
+        drafts = summary.skipped["unconfirmed"]  # The index counts them too.
+        matches += units + drafts == int(row["complete_pairs"])
+        click.echo(f"{row['file']:32} {units:6} units and {drafts} unconfirmed, expected {row['complete_pairs']}")
     click.echo(f"{matches} of {len(rows)} files match")
     return matches == len(rows)
 

@@ -22,14 +22,21 @@ _FLAGGED = 3  # The exit status of --strict. An error gives 1, and wrong usage 2
 
 @click.command("translate")
 @options.store
-@click.option("-i", "--input", "path", type=options.PATH, help="Text, or a PO or XLIFF file to fill.  [default: stdin]")
+@click.option(
+    "-i",
+    "--input",
+    "paths",
+    type=options.PATH,
+    multiple=True,
+    help="Text, or a PO or XLIFF file to fill.  [default: stdin]",
+)
 @click.option("-o", "--output", type=options.PATH, help="[default: stdout]")
 @click.option("--json", "as_json", is_flag=True, help="Print each line's result as a line of JSON.")
 @click.option("--strict", is_flag=True, help="Exit with 3 if any segment is flagged. The output is still written.")
 @options.decoding
 def translate_(
     store: Path,
-    path: Path | None,
+    paths: tuple[Path, ...],
     output: Path | None,
     as_json: bool,
     strict: bool,
@@ -40,8 +47,12 @@ def translate_(
     """Translate line by line, or fill the gaps in a PO or XLIFF file."""
     from translate import formats
 
-    path, review = None if str(path) == "-" else path, Review()
+    if len(paths) > 1:
+        raise click.UsageError("Give one input at a time.")
+    path, review = paths[0] if paths and str(paths[0]) != "-" else None, Review()
     fills = path is not None and path.stat() and formats.can_fill(path)
+    if path:
+        formats.require_plain_text(path)
     if fills and as_json:
         raise click.UsageError("--json is for lines of text. A filled file carries the same facts as comments.")
     with streams.output(output) as out, translate.Translator.open(store, model=model, device=device) as translator:

@@ -31,6 +31,17 @@ _READERS: dict[str, Callable[[FilePath, LanguagePair], Iterator[Unit]]] = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), read_json_lines),
 }
 _FILLERS = {**dict.fromkeys(_XLIFF, fill_xliff), **dict.fromkeys(_PO, fill_po)}
+# Formats that translating line by line would corrupt, each with a converter to PO or XLIFF.
+_TOOLKIT = "{} of the Translate Toolkit"
+_STRUCTURED = {
+    **dict.fromkeys((".json", ".arb"), _TOOLKIT.format("json2po")),
+    **dict.fromkeys((".yaml", ".yml"), _TOOLKIT.format("yaml2po")),
+    **dict.fromkeys((".html", ".htm", ".xhtml"), _TOOLKIT.format("html2po")),
+    **dict.fromkeys((".md", ".markdown"), _TOOLKIT.format("md2po")),
+    **dict.fromkeys((".properties", ".strings"), _TOOLKIT.format("prop2po")),
+    **dict.fromkeys((".csv", ".tsv", ".xml", ".resx", ".srt", ".docx", ".xlsx", ".odt", ".tmx"), "Okapi's tikal -x"),
+    ".ts": "Qt's lconvert",
+}
 _RESERVED = str.maketrans({"%": "%25", "~": "%7E", "[": "%5B"})
 
 
@@ -80,6 +91,15 @@ class _UnitIds:
         digest = xxhash.xxh3_64_intdigest(key.encode())
         count = self._seen[digest] = self._seen.get(digest, 0) + 1
         return self._prefix + key.translate(_RESERVED) + (f"~{count}" if count > 1 else "")
+
+
+def require_plain_text(path: FilePath) -> None:
+    """Refuse a file whose name marks it as having a structure."""
+    if converter := _STRUCTURED.get(suffix(path)):
+        raise InputError(
+            f"{path} has keys or markup that translating its lines would corrupt. Convert it to PO or XLIFF, "
+            f"for example with {converter}, and fill that. If it is plain text, give it on standard input."
+        )
 
 
 def can_fill(path: FilePath) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from . import markup
+from .cat_status import status_of
 from .files import FilePath, opened
 from .languages import LanguagePair
 from .markup import Codes, Element, local_name
@@ -60,7 +61,9 @@ def is_empty(element: Element | None) -> bool:
 def is_source_copy(holder: Element, segment: Sides) -> bool:
     """Whether the target only repeats the source, under a state that says it awaits translation."""
     source, target = Codes().pair(*segment)
-    return source == target and _marked(holder).get("state") in _AWAITING
+    status = status_of(holder, segment.source)
+    awaiting = _marked(holder).get("state") in _AWAITING
+    return source == target and ((status.copied or awaiting) and not status.confirmed if status else awaiting)
 
 
 def _marked(holder: Element) -> Element:
@@ -69,8 +72,12 @@ def _marked(holder: Element) -> Element:
     return holder if target is None or local_name(holder) == "segment" else target
 
 
-def _unconfirmed(holder: Element) -> str | None:
-    """The reason, if its state gives one, not to take a holder's target as a translation."""
+def _unconfirmed(holder: Element, segment: Sides) -> str | None:
+    """The reason, if its state gives one, not to take a segment's target as a translation."""
+    if status := status_of(holder, segment.source):
+        return (
+            None if status.confirmed else "untranslated" if status.copied or is_empty(segment.target) else "unconfirmed"
+        )
     marked = _marked(holder)
     state, qualifier = marked.get("state"), marked.get("state-qualifier", "")
     if any(all(marked.get(name) == value for name, value in mark.items()) for mark in (REVIEW_1, REVIEW_2)):
@@ -100,7 +107,12 @@ def _read(holder: Element, key: str | None, languages: LanguagePair) -> Unit:
     direction = languages.direction(*declared_languages(holder)[1:])
     if not direction:
         return Unit(key, [], "without both languages")
-    if reason := _unconfirmed(holder):
-        return Unit(key, [], reason)
-    texts = [Codes().pair(*segment) for segment in segments(holder)]
+    if holder.get("restype") == "x-gettext-domain-header":
+        return Unit(key, [], "without source text")
+    found = segments(holder)
+    reasons = [_unconfirmed(holder, segment) for segment in found]
+    if found and all(reasons):
+        return Unit(key, [], reasons[0])
+    # One that is skipped keeps its place, so that confirming it later renames no other.
+    texts = [("", "") if reason else Codes().pair(*segment) for segment, reason in zip(found, reasons, strict=True)]
     return Unit(key, texts if direction > 0 else [(target, source) for source, target in texts])

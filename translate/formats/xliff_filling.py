@@ -6,6 +6,7 @@ from collections import Counter, defaultdict, deque
 from translate.result import Result, Review
 
 from . import markup
+from .cat_status import status_of
 from .files import FilePath, opened
 from .languages import LanguagePair
 from .markup import Codes, Element, Inline, local_name
@@ -29,8 +30,7 @@ def fill_xliff(path: FilePath, languages: LanguagePair, translate: Translate, re
             s: _to_markup(text_of(outputs[s.source]), Codes().parts(s.source), document, version_2) for s in todo
         }
         _write_target(document, holder, contents, {} if version_2 else REVIEW_1)
-        if version_2:
-            document.set_attributes(holder, REVIEW_2)
+        _mark(document, holder, todo, REVIEW_2 if version_2 else {})
     results = {
         holder: [output for segment in todo if isinstance(output := outputs[segment.source], Result)]
         for holder, todo in work.items()
@@ -41,6 +41,16 @@ def fill_xliff(path: FilePath, languages: LanguagePair, translate: Translate, re
         if not element.get(attribute):
             document.set_attributes(element, {attribute: languages.target})
     return document.to_bytes(), len(work)
+
+
+def _mark(document: Document, holder: Element, filled: list[Sides], own: dict[str, str]) -> None:
+    """Leave nothing that says a human has confirmed these segments."""
+    marks = {holder: own | ({"approved": "no"} if holder.get("approved") == "yes" else {})}
+    for status in filter(None, (status_of(holder, segment.source) for segment in filled)):
+        marks[status.element] = marks.get(status.element, {}) | status.machine
+    for element, attributes in marks.items():
+        if attributes:
+            document.set_attributes(element, attributes)
 
 
 def _holders(root: Element, languages: LanguagePair, path: FilePath) -> list[Element]:
@@ -63,7 +73,9 @@ def _untranslated(holder: Element) -> list[Sides]:
     return [
         segment
         for segment in segments(holder)
-        if Codes().text(segment.source).strip() and (is_empty(segment.target) or is_source_copy(holder, segment))
+        if not ((status := status_of(holder, segment.source)) and status.locked)
+        and Codes().text(segment.source).strip()
+        and (is_empty(segment.target) or is_source_copy(holder, segment))
     ]
 
 
