@@ -73,10 +73,12 @@ def damaged(root: Path) -> list[str]:
 
 
 def settle(root: Path, ledger: Ledger) -> None:
-    """Withdraw the copy of a commit that never happened, and supply that of `ledger` if it is missing or damaged."""
+    """Withdraw the copy of a commit that never happened, and supply what is missing or damaged of `ledger`'s."""
     generation = ledger.manifest.generation
     own, other = root / NAMES[generation % 2], root / NAMES[1 - generation % 2]
     if not own.exists() or own.read_bytes() != _packed(ledger):
         save(root, ledger)
     if (ahead := _load(other)) and ahead.manifest.generation > generation:
         _overwrite(other, b"")
+    if noted_generation(root) < generation:
+        note_generation(root, generation)

@@ -62,7 +62,7 @@ def latest(root: Path) -> tuple[Ledger, bool] | None:
     """
     floor, copies = recovery.noted_generation(root), recovery.copies(root)
     ledgers = {ledger.manifest.generation: ledger for ledger in copies}
-    if floor and max(ledgers, default=0) == floor:
+    if floor and max(ledgers, default=0) == floor and not recovery.damaged(root):
         return ledgers[floor], True
     data = _database(root)
     found = {manifest.generation: manifest for manifest in _manifests(data, root)}
@@ -71,8 +71,7 @@ def latest(root: Path) -> tuple[Ledger, bool] | None:
         return None
     if newest in ledgers:
         # A writer that was killed between its copy and its commit leaves a copy that the catalog never had.
-        if newest not in found and newest - 1 in found and newest - 1 in ledgers and newest - 1 == floor:
-            return ledgers[floor], True
+        # That looks the same as a commit whose manifest is damaged, because `generation` may lag.
         return ledgers[newest], newest in found or len(ledgers) == 1
     return Ledger(found[newest], _deletions(data, found[newest])), True
 

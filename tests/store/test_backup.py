@@ -98,6 +98,25 @@ def test_repair_never_falls_back_on_an_older_commit(store):
     assert not assert_repaired(store.path, {0: 0, 1: 0, 2: 0}, with_deleted=True).complete
 
 
+@pytest.mark.parametrize(("written", "damaged"), [(False, "manifest"), (True, "manifest"), (False, "copy")])
+def test_repair_does_not_trust_a_generation_that_lags(store, written, damaged):
+    fill(store, range(3))
+    lagging = (store.path / "generation").read_bytes()
+    with store.writer() as writer:
+        writer.delete("0")
+    (store.path / "generation").write_bytes(lagging)
+    if written:
+        with store.writer():
+            pass
+    store.close()
+    if damaged == "copy":
+        flip(store.path / "recovery.0", 20)
+    else:
+        database = store.path / "catalog/data.mdb"
+        database.write_bytes(database.read_bytes().replace(b'"generation": 2', b'"generation": #'))
+    assert assert_repaired(store.path, {1: 0, 2: 0}).complete == (written or damaged == "copy")
+
+
 def test_a_released_store_is_repaired_from_its_remains_and_gains_a_copy_when_written(tmp_path):
     path = shutil.copytree(RELEASED, tmp_path / "headless")
     written = shutil.copytree(path, tmp_path / "written")
