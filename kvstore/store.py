@@ -111,8 +111,9 @@ class Store(Reader):
     def merge(self, *others: Reader, rename: Rename | None = None, timeout: float | None = TIMEOUT) -> None:
         """Put the sentences of stores that share this one's quantizer.
 
-        Among equal ids the last wins, and keeps the tags of an earlier one that has its text and values. With
-        `rename`, a sentence whose id is taken by one with other tags is put beside it, as `rename(id, tags)`.
+        Among equal ids with equal tags the last wins, unless it has a lower revision. One whose id is taken under
+        other tags is put beside that, as `rename(id, tags)` or else `id|tag|tag`. Without `rename`, tagged sentences
+        with equal text and values become one with all their tags.
         """
         if not all(isinstance(other, Reader) for other in others):
             raise InvalidArgument("merge takes open stores; pass Store.open(path).")

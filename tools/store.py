@@ -213,7 +213,8 @@ def compact(path: Path, spec: str | None, wait: float) -> None:
 def merge(path: Path, sources: tuple[Path, ...], wait: float) -> None:
     """Add the sentences of other stores to STORE.
 
-    All must share a quantizer and a model. Among equal ids the last wins, but no tag loses a pair to another.
+    All must share a quantizer and a model. Among equal ids the last wins, but no tag loses a sentence to another,
+    and no correction gives way to an older wording.
     If STORE does not exist, it is made with the metadata and indexes of the first SOURCE.
     """
     import kvstore

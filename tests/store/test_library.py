@@ -177,4 +177,18 @@ def test_merging_unites_the_tags_of_equal_sentences(store, tmp_path):
             writer.put("same", **sentence(1, 0) | {"tags": [tag]})
             writer.put("differs", **sentence(1, ord(tag)) | {"tags": [tag]})
     store.merge(*others)
-    assert [(entry.id, entry.tags) for entry in store.entries()] == [("same", ("a", "b", "c")), ("differs", ("c",))]
+    expected = {"same": ("a", "b", "c"), "differs": ("a",), "differs|b": ("b",), "differs|c": ("c",)}
+    assert {entry.id: entry.tags for entry in store.entries()} == expected
+
+
+@pytest.mark.parametrize(("first", "second"), [((), ("b",)), (("b",), ())])
+def test_merging_takes_no_sentence_from_its_owner(store, tmp_path, first, second):
+    other, beside = kvstore.Store.create(tmp_path / "other", DIM), f"x|{''.join(second)}"
+    with store.writer() as writer, other.writer() as others:
+        writer.put("x", **sentence(1, 0) | {"tags": first})
+        others.put("x", **sentence(1, 0) | {"tags": second})
+        others.put(beside, **sentence(2, 0) | {"tags": second})
+    for _ in range(2):
+        store.merge(other)
+        expected = [("x", first), (beside + beside[1:], second), (beside, second)]
+        assert [(entry.id, entry.tags) for entry in store.entries()] == expected

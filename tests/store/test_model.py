@@ -81,15 +81,24 @@ class Machine(RuleBasedStateMachine):
 
     @rule(batch=batches, own=tag_sets)
     def merge(self, batch, own):
-        """Every other sentence that the store has comes with the same contents, and so keeps its tags."""
-        before, self.step = dict(self.model), self.step + 1
+        """Every other sentence that the store has comes with the same contents, and so may share its tags."""
+        self.step, beside = self.step + 1, []
         with kvstore.Store.create(self.spare(), DIM) as other:
             with other.writer() as writer:
-                for id in map(str, batch):
-                    same = id in before and int(id) % 2
-                    self.put(writer, id, before[id][0] if same else self.step, own)
-                    self.model[id] = self.model[id][0], own | before[id][1] if same else own
+                for id in dict.fromkeys(map(str, batch)):
+                    step, held = self.model.get(id, (self.step, own))
+                    same = int(id) % 2
+                    writer.put(id, **sentence(int(id), step if same else self.step) | {"tags": own})
+                    if held == own or (same and held and own):
+                        self.model.pop(id, None)
+                        self.model[id] = step if same else self.step, own | held
+                    else:
+                        beside.append(f"{id}|{'|'.join(sorted(own))}")
             self.store.merge(other)
+        with self.store.writer() as writer:
+            for id in beside:
+                assert self.store.get(id).tags == tuple(sorted(own))
+                writer.delete(id)
 
     def spare(self):
         return Path(tempfile.mkdtemp(dir=self.folder.name))

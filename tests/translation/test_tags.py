@@ -135,6 +135,17 @@ def test_merging_keeps_every_tags_pairs(store, tmp_path):
     assert ([usable(store), usable(store, tags="north")], usable(store, tags="south")) == before
 
 
+def test_merging_a_backup_keeps_the_corrections_since(translator, store, tmp_path):
+    translate.add(store, table(tmp_path / "m.tsv", ("1", "A drone.", "Drohn")), model=translator.model)
+    translator.store.backup(tmp_path / "backup")
+    translate.add(store, table(tmp_path / "m.tsv", ("1", "A drone.", "Drohne")), model=translator.model)
+    before = usable(store)
+    run_kvstore("merge", tmp_path / "new", store, tmp_path / "backup", tmp_path / "backup")
+    with kvstore.Store.open(store) as opened, kvstore.Store.open(tmp_path / "backup") as backup:
+        opened.merge(backup)
+    assert usable(store) == usable(tmp_path / "new") == before
+
+
 def test_adding_takes_no_pair_from_the_tags_of_a_released_store(translator, store):
     put_as_released(store, "unit", SOURCE, "both", ["north", "south"])
     translate.add(store, [translate.formats.Pair("unit", SOURCE, "shared")], model=translator.model)
