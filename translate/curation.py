@@ -34,7 +34,7 @@ def _found(view: kvstore.Snapshot, pair: StoredPair, owners: Sequence[Owner] | N
     """Of its tags, only those that were asked for are shown."""
     own = [owner for owner in pair.owners if owners is None or owner in owners]
     corrected = pairs.outdated(view).get(pair.id, frozenset()).issuperset(own)
-    files = tuple(dict.fromkeys(file for origin in pair.origins for file in origin.split("\t")))
+    files = tuple(dict.fromkeys(file for origin in pair.origins for file in origin.split("\t") if file))
     return Found(pair.id, pair.source, pair.target, pair.context, tuple(filter(None, own)), files, corrected)
 
 

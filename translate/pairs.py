@@ -14,6 +14,7 @@ import kvstore
 from .errors import InputError
 
 Owner = str | None  # A tag, or None for the shared pairs.
+NO_FILE = ""  # The first origin of a pair that was stored without a file, and that a file has brought since.
 _REVISED = "revised", "yes"  # A text that lets `match` list the pairs whose revision is not 0.
 
 

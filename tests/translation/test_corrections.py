@@ -113,6 +113,70 @@ def test_renumbering_a_file_corrects_nothing(add, wordings, tmp_path):
     assert [wordings(source) for _, source, _ in ROWS] == [["Drohne"], ["Weisel"], ["Zelle"]]
 
 
+def test_a_file_is_recorded_on_a_pair_that_came_from_no_file(store, add, wordings, tmp_path):
+    file = list(table(tmp_path / "m.tsv", *ROWS, header="n\ten\tde"))
+    for pairs in ([("A drone.", "Drohn")], file, [("A drone.", "Drohne")], file):
+        add(pairs)
+    assert wordings() == ["Drohne"]
+    assert translate.search(store, "A drone.")[0].files == (file[0].origin,)
+    translate.remove(store, "Drohne")
+    translate.remove(store, files=tmp_path / "m.tsv")
+    assert (wordings(), wordings("A queen.")) == (["Drohn"], [])
+
+
+def test_recording_a_file_keeps_the_order_of_wordings(store, add, wordings, tmp_path):
+    add([("A drone.", target) for target in ("eins", "zwei", "drei")])
+    rows = [("A drone.", "zwei"), ("A drone.", "eins"), PAIRS[1]]
+    assert add(table(tmp_path / "m.tsv", *rows, header="en\tde")).stored == 0
+    assert wordings() == ["drei", "eins", "zwei"]
+    assert [len(pair.files) for pair in translate.search(store, "A drone.")] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("header", ["id\ten\tde", "n\ten\tde", None], ids=["ids", "no ids", "list"])
+def test_giving_a_file_to_a_second_tag_undoes_nothing(translator, add, no_encoding, tmp_path, header):
+    file = list(table(tmp_path / "m.tsv", *ROWS, header=header)) if header else [row[1:] for row in ROWS]
+    add(file, "north")
+    add([("A drone.", "Drohne")], "north")
+    for counts in ((3, 0), (0, 3)):
+        with no_encoding()[0]:
+            outcome = add(file, "north", "south")
+        assert (outcome.stored, outcome.unchanged) == counts
+        assert [translator.translate(["A drone."], tags=tag) for tag in ("north", "south")] == [["Drohne"], ["Drohn"]]
+
+
+def test_a_unit_with_another_source_takes_its_old_wordings_along(store, add, wordings, tmp_path):
+    for row in (("A drone.", "Drohn"), ("A drone.", "Drohne"), ("A drone!", "Drohne!")):
+        add(table(tmp_path / "m.tsv", ("1", *row)))
+    assert [pair.target for pair in translate.search(store, "A drone")] == ["Drohne!"]
+
+
+def test_inserting_a_unit_loses_none_of_those_that_move(add, wordings, tmp_path):
+    add(table(tmp_path / "m.tsv", *ROWS))
+    add(table(tmp_path / "m.tsv", ("1", "A comb.", "Wabe"), *((str(int(id) + 1), *texts) for id, *texts in ROWS)))
+    assert [wordings(source) for _, source, _ in ROWS] == [[target] for *_, target in ROWS]
+
+
+@pytest.mark.parametrize("header", ["id\ten\tde", "n\ten\tde"], ids=["ids", "no ids"])
+def test_the_wordings_of_one_add_never_correct_each_other(store, add, wordings, tmp_path, header):
+    def file(*targets):
+        return table(tmp_path / "m.tsv", *((target, "A drone.", target) for target in targets), header=header)
+
+    for targets in ("a", "ab", "ab", "abc", "dabc"):
+        add(file(*targets))
+        assert wordings() == [targets[-1], *sorted(targets[:-1])]
+    assert len(translate.search(store, "A drone.")) == 4
+    add([("A drone.", "fix")])
+    add([*file(*"dabc"), ("A drone.", "better")])
+    assert wordings() == ["better"]
+    add(file("x"), "north")
+    add(file("x", "y"), "north", "south")
+    assert usable(store, tags="north") == usable(store, tags="south") >= {"x", "y"}
+    add([("A cell.", "both")], "north", "south")
+    add([("A cell.", "south")], "south")
+    add([("A cell.", "both"), ("A cell.", "new"), *PAIRS[:2]], "north", "south")
+    assert usable(store, tags="north") >= {"both", "new"}
+
+
 def test_other_contexts_and_plural_forms_are_not_corrected(store, add, tmp_path):
     def catalogue(name, *entries):
         (tmp_path / name).write_text("\n\n".join(['msgid ""\nmsgstr "Language: de\\n"', *entries]))

@@ -116,6 +116,8 @@ class _Add:
                 self._write(writer, view, batch, list(plan.changes(batch.records)))
             for pair, encoded in self._puts(view, plan.last_changes(), {}):
                 pair.put(writer, encoded)
+            for id in plan.dropped():
+                writer.delete(id)
             jobs.report_too_long(self._too_long, self._read, self._model)
         if plan.kept_back:
             log.info("%d pair(s) stay as corrected since; `knnmt remove` a correction to go back.", plan.kept_back)
