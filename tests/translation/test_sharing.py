@@ -111,6 +111,15 @@ def test_a_store_is_quantised_once_it_has_grown(checkpoints, tmp_path, wanted, s
         assert translator.translate([PAIRS[23][0]], exact=False) == [PAIRS[23][1]]
 
 
+def test_a_store_that_is_left_unquantised_says_so_once(checkpoints, tmp_path, caplog):
+    translate.build(tmp_path / "s", PAIRS[:20], model=checkpoints("t5"), tags=["north"], **LANGUAGES)
+    with translate.Translator.open(tmp_path / "s") as translator:
+        with mock.patch.object(sampling, "_ENOUGH_KEYS", translator.store.tokens + 1):
+            for pair in PAIRS[20:23]:
+                translate.add(tmp_path / "s", [pair], tags="south", model=translator.model)
+        assert translator.store.quantizer is None and caplog.text.count("--quantizer PCA48,PQ24") == 1
+
+
 def test_a_batch_is_bounded_by_the_memory_of_its_subsets(translator):
     expected, sizes, gathered = translator.translate(UNSEEN, beam=1), [], kvstore.Subset.gathered
 

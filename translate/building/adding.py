@@ -47,6 +47,7 @@ def add(
         outcome = adding.directly(first) if direct else adding.in_shards(chain(first, records))
         if outcome.stored:
             upkeep.catch_up(store, loaded, adding.owners, how.progress, briefly=direct)
+            upkeep.advise(store, adding.tokens_before)
         return outcome
 
 
@@ -56,7 +57,7 @@ class _Add:
     def __init__(self, store: kvstore.Store, model: Model, how: jobs.Execution) -> None:
         self._store, self._model, self._how = store, model, how
         self._too_long: list[str] = []
-        self._read = 0
+        self._read = self.tokens_before = 0
         self.owners: set[Owner] = set()
 
     def directly(self, records: list[StoredPair]) -> jobs.Outcome:
@@ -111,7 +112,7 @@ class _Add:
     def _commit(self, batches: Iterable[_Batch]) -> jobs.Outcome:
         with self._store.writer(timeout=None) as writer, self._store.snapshot() as view:
             self._model.recipe.require(recipe_of(view))
-            plan = corrections.Plan(view)
+            plan, self.tokens_before = corrections.Plan(view), view.tokens
             for batch in batches:
                 self._write(writer, view, batch, list(plan.changes(batch.records)))
             for pair, encoded in self._puts(view, plan.last_changes(), {}):

@@ -1,6 +1,7 @@
 """What a store that has grown is due for: quantising its keys, and fitting its mixer again."""
 
 import logging
+import shlex
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
@@ -37,6 +38,20 @@ def catch_up(
             calibration.refresh(store, model, progress, [None] if None in owners else None)
     except (OSError, kvstore.WriteFailed) as error:
         log.warning("The pairs are stored, but the store could not be fitted to them. %s", error)
+
+
+def advise(store: kvstore.Store, tokens_before: int) -> None:
+    """Say how to quantise a store that `catch_up` has left: when it becomes due, and whenever it has doubled since."""
+    if store.quantizer or (wanted := Metadata.read(store).pending_quantizer) is None:
+        return
+    enough = sampling.enough_keys(wanted)
+    if (store.tokens // enough).bit_length() > (tokens_before // enough).bit_length():
+        log.warning(
+            "The store has grown enough to be quantised, which this add has not done. `kvstore compact %s "
+            "--quantizer %s` makes it smaller, and changes distances for all tags.",
+            shlex.quote(str(store.path)),
+            sampling.quantizer_spec(wanted, store.dim),
+        )
 
 
 def _quantise(store: kvstore.Store, progress: Progress) -> None:
