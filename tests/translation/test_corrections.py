@@ -124,6 +124,16 @@ def test_a_file_is_recorded_on_a_pair_that_came_from_no_file(store, add, wording
     assert (wordings(), wordings("A queen.")) == (["Drohn"], [])
 
 
+def test_a_file_that_was_taken_for_a_copy_is_known_afterwards(add, wordings, tmp_path):
+    add(table(tmp_path / "m.tsv", *ROWS))
+    add([("A drone.", "Drohne")])
+    copy = list(table(tmp_path / "copy.tsv", *ROWS))
+    add(copy)
+    add([("A queen.", "Königin"), ("A cell.", "Wabenzelle")])
+    add(copy)
+    assert wordings() == ["Drohne"]
+
+
 def test_recording_a_file_keeps_the_order_of_wordings(store, add, wordings, tmp_path):
     add([("A drone.", target) for target in ("eins", "zwei", "drei")])
     rows = [("A drone.", "zwei"), ("A drone.", "eins"), PAIRS[1]]

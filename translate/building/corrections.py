@@ -273,15 +273,18 @@ class Plan:
         if replaces or (own is None and (moved or (case.leads and not case.known))):
             yield self._put(case, pair._replace(revision=case.twins[0].revision))
         elif own and own in case.twins and case.origins != own.origins:
-            yield from self._note(own._replace(origins=case.origins), case.peers[: case.peers.index(own)])
+            yield from self._note(case, own._replace(origins=case.origins), own)
+        elif own is None and pair.origins and not case.known:
+            yield from self._note(case, pair._replace(revision=case.twins[0].revision), case.twins[0])
 
-    def _note(self, pair: StoredPair, newer: list[StoredPair]) -> Iterator[Change]:
-        """Writing a pair makes it the newest, so its newer equals follow it. Those of other owners must not move."""
-        equals = [peer for peer in reversed(newer) if peer.revision == pair.revision]
+    def _note(self, case: _Case, pair: StoredPair, twin: StoredPair) -> Iterator[Change]:
+        """Write a pair in its twin's place: newer equals follow it. Those of other owners must not move."""
+        equals = [peer for peer in case.peers[: case.peers.index(twin)] if peer.revision == pair.revision]
         if any(not set(peer.owners) <= set(pair.owners) for peer in equals):
             return
         self._noted[pair.id] = pair.origins
-        for peer in (pair, *equals):
+        yield Change(pair, twin.id)
+        for peer in reversed(equals):
             if peer.id not in self._written and peer.id not in self._replaced:
                 yield Change(peer._replace(origins=self._noted.get(peer.id, peer.origins)), peer.id)
 
