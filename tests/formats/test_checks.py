@@ -50,6 +50,13 @@ def test_each_difference_is_reverted_by_itself():
     assert reverted("不要打开文件", "打开目录") == ["打开文件", "不要打开目录"]
 
 
+def test_only_a_small_number_that_the_stored_pair_words_is_excused():
+    stored = "12 months from 1995, 2.5% of 12", "Zwölf Monate ab damals, etwas von 12"
+    assert (
+        checks.without_worded("12 months from 1995, 2.5% of 12 or 7", *stored) == " months from 1995, 2.5% of 12 or 7"
+    )
+
+
 def test_empty_and_untranslated_text():
     assert checks.is_empty("OK", " .") and not checks.is_empty("...", "…")
     assert checks.is_untranslated("Open the file %s", "open the file %s.")

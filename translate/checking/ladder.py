@@ -57,7 +57,8 @@ class Ladder:
             progress("Translating", done, len(cases))
         if not self.memory.adaptive:
             return cases
-        self._allow_conversions([case for case in cases if case.best.wrong_numbers])
+        miscounted = [case for case in cases if case.best.wrong_numbers]
+        self._allow_conversions([case for case in miscounted if not _allow_words(case)])
         for case in _failing(cases):
             case.attempts = [self._soundest(case, case.best.decoded)]
         self._question(cases)
@@ -113,6 +114,16 @@ class Ladder:
         for (case, _), suspect in zip(asked, verdicts, strict=True):
             if suspect:
                 case.attempts[-1] = replace(case.attempts[-1], flags=case.attempts[-1].flags | {"meaning"})
+
+
+def _allow_words(case: Case) -> bool:
+    """A number may become a word where the nearest pair's does. Returns whether that explains all that differs."""
+    if nearest := max(case.best.decoded.matches, key=lambda match: match.similarity, default=None):
+        counted = checks.without_worded(case.counted, nearest.source, nearest.target)
+        if (wrong := checks.wrong_numbers(counted, case.best.text or "")) < case.best.wrong_numbers:
+            case.counted = counted
+            return not wrong
+    return False
 
 
 def _failing(cases: list[Case]) -> list[Case]:

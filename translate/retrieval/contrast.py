@@ -1,5 +1,6 @@
 """A guide for further attempts, which steers the beam towards what only the source says."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from translate.networks.interface import Network
 from .subsets import Subsets
 
 _MOST_LEAD = 8.0  # Nats, either way. Without a bound, a beam would write for the reward alone.
-_FOREIGN_DIGITS = 10.0  # What digits cost that the source lacks: more than the memory can add to any token.
+_FOREIGN_DIGITS = 10.0  # What digits cost that the source has no more of: more than the memory can add to any token.
 _NEVER = -1e4  # Stands for the logarithm of 0.
 
 
@@ -37,8 +38,10 @@ class Contrast:
     def __init__(
         self, subsets: Subsets, model: Model, network: Network, cautions: Sequence[Caution], pressure: Pressure
     ) -> None:
-        self._subsets, self._codec, self._cautions, self._pressure = subsets, model.codec, cautions, pressure
+        self._subsets, self._codec, self._pressure = subsets, model.codec, pressure
         self._copies = model.as_targets([caution.numbers_of or "" for caution in cautions])
+        # As the network writes them: with the digits of masks, and without those of the placeholders.
+        self._texts = [None if c.numbers_of is None else model.piece(c.numbers_of).seen for c in cautions]
         rivals = [rival for caution in cautions for rival in caution.rivals]
         self._sentences = np.repeat(np.arange(len(cautions)), [len(caution.rivals) for caution in cautions])
         self._starts = np.array([rival.prefix[-1] for rival in rivals])
@@ -77,10 +80,13 @@ class Contrast:
         return found
 
     def _for_digits(self, sentence: int, token: int, written: np.ndarray) -> float:
-        text = self._cautions[sentence].numbers_of
+        text = self._texts[sentence]
         if text is None:
             return 0.0
-        if self._copies[sentence].count(token) > np.count_nonzero(written == token):
-            return self._pressure.owed_digits
-        is_copy = token in self._copies[sentence] or all(run in text for run in self._codec.digit_runs[token])
-        return 0.0 if is_copy else -_FOREIGN_DIGITS
+        # Counted by the digit, because a number may be cut into tokens in more than one way.
+        runs = [run for value in [*written.tolist(), token] for run in self._codec.digit_runs.get(value, ())]
+        excess = Counter("".join(runs)) - Counter(text)
+        own = self._codec.digit_runs[token]
+        if any(run not in text or not excess.keys().isdisjoint(run) for run in own):
+            return -_FOREIGN_DIGITS
+        return self._pressure.owed_digits * (self._copies[sentence].count(token) > np.count_nonzero(written == token))

@@ -9,6 +9,7 @@ from .patterns import PROTECTED
 from .words import is_word, words
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
+_SMALL = re.compile(r"(?<!\d)(?<!\d[.,])\d\d?(?![.,]?\d)")  # Larger numbers are seldom written as words.
 _THOUSANDS = re.compile(r"(?<!\d)(?!0)\d{1,3}(?:[ ,.']\d{3}(?!\d))+")
 _LONGEST_PERIOD = 24  # Words in a phrase whose repetition is looked for.
 _LONG_PHRASE = 5  # From so many words on, saying a phrase twice in a row is a loop. Shorter ones need three times.
@@ -30,6 +31,17 @@ def number_gap(source: str, output: str) -> Gap:
 
 def wrong_numbers(source: str, output: str) -> int:
     return sum(number_gap(source, output))
+
+
+def without_worded(source: str, stored_source: str, stored_target: str) -> str:
+    """The source less each small number that a stored pair has too, and translates without digits."""
+    worded = Counter(_SMALL.findall(stored_source)) - Counter(_SMALL.findall(stored_target))
+
+    def keep(number: re.Match[str]) -> str:
+        worded[number[0]] -= 1
+        return number[0] if worded[number[0]] < 0 else ""
+
+    return _SMALL.sub(keep, source)
 
 
 def _ungrouped(number: re.Match[str]) -> str:
