@@ -7,6 +7,7 @@ from translate.building.teaching import Lesson
 from translate.decoding.scheduling import Schedule
 from translate.fitting.observation import Observation
 from translate.reports.evaluation import score
+from translate.retrieval import matches
 
 from .conftest import LANGUAGES, generate
 from .tiny import PAIRS, UNSEEN, lines
@@ -57,6 +58,17 @@ def test_teacher_forcing_gives_the_mixture_that_decoding_gave(translator):
 def test_a_term_from_another_pair_counts_as_the_difference_showing(translator):
     outputs = translator.translate([UNSEEN[2], UNSEEN[9]])
     assert outputs == ["Prüfe den Brutraum auf Weiselzellen.", "Zähle die Rähmchen im Brutraum."]
+
+
+def test_a_large_store_has_little_say_in_text_that_it_does_not_cover(translator, monkeypatch):
+    text = "Last night a hungry bear stole the hive behind our village church, according to several shocked witnesses."
+
+    def weight():
+        return max(token["weight"] for token in translate.explain(translator, text)["sentences"][0]["tokens"])
+
+    small = weight()
+    monkeypatch.setattr(matches, "_LARGE", len(PAIRS))
+    assert weight() < small / 2
 
 
 def test_markup_survives_a_vocabulary_that_lacks_it(translator):

@@ -1,6 +1,9 @@
 """A sentence's nearest stored pairs as text, and how like it their sources are."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 import kvstore
 from translate.text import similarity, words
@@ -9,6 +12,10 @@ READ = 16  # Pairs of a subset whose text is read. Each costs a block's decompre
 _COVERING = 4  # The two best sources of each ranking. More would cover any text by chance.
 _GRAM = 5  # Bytes: about a word, or two characters of Chinese.
 _CHANCE = 1 / 6  # The coverage that unrelated text gets from common words.
+# What a large store covers this little is from another domain. On dev data, nine news lines in ten lie below the
+# upper bound, and most lines of a store's own domain above it. A small store covers little of any text.
+_FOREIGN, _LARGE = (0.1, 0.35), 2000
+_USUAL, _DOUBT = 0.6, 30  # A short text's coverage says little, so each gets some bytes of a domain's usual one.
 
 
 class Match(NamedTuple):
@@ -26,6 +33,13 @@ def read_matches(view: "kvstore.Snapshot", text: str, ids: list[str]) -> list[Ma
         theirs = words(source := entry.text["source"])
         matches.append(Match(entry.id, source, entry.text["target"], theirs, similarity(own, theirs)))
     return matches
+
+
+def relevance(texts: Sequence[str], covered: np.ndarray, stored: int) -> np.ndarray:
+    """The share of its say that a store of so many pairs keeps, for sentences with this `coverage`."""
+    (low, high), sizes = _FOREIGN, np.array([len(text.encode()) for text in texts])
+    covered = (covered * sizes + _USUAL * _DOUBT) / (sizes + _DOUBT)
+    return np.square(((covered - low) / (high - low)).clip(0, 1)) if stored >= _LARGE else np.ones_like(covered)
 
 
 def coverage(text: str, matches: list[Match]) -> float:

@@ -13,7 +13,7 @@ from translate.settings import Settings
 
 from .combiner import Combiner
 from .features import Features
-from .matches import Match, coverage, read_matches
+from .matches import Match, coverage, read_matches, relevance
 from .mixing import Mixer
 from .scope import Scope
 from .subsets import AllKeys, FetchedKeys, Subsets
@@ -79,7 +79,9 @@ class Memory:
             coverage=covered,
             fitted=self.fitted,
         )
-        return subsets(keys, features=features, combiner=self.combiner)
+        return subsets(
+            keys, features=features, combiner=self.combiner, relevance=relevance(texts, covered, self.fitted.sentences)
+        )
 
     def _nearest(
         self, texts: Sequence[str], vectors: np.ndarray, exclude: Sequence[Collection[str]] | None

@@ -89,6 +89,7 @@ class Subsets:
     k: int
     features: Features | None = None
     combiner: Combiner | None = None
+    relevance: np.ndarray | None = None  # (B,) scales the odds that the combiner gives.
 
     def evidence(self, rows: Rows) -> Evidence:
         distances, values, places = self.keys.search(rows.queries, rows.sentences, self.k)
@@ -100,10 +101,10 @@ class Subsets:
 
     def ballot(self, rows: Rows) -> Ballot:
         plain = self.plain_ballot(rows)
-        if not (self.features and self.combiner):
+        if not (self.features and self.combiner) or self.relevance is None:
             return plain
         corrections = self.combiner(torch.from_numpy(self.features(rows, plain))).numpy()
-        return plain.with_odds(plain.odds * np.exp(corrections - _RESTRAINT))
+        return plain.with_odds(plain.odds * np.exp(corrections - _RESTRAINT) * self.relevance[rows.sentences, None])
 
     def consult(self, rows: Rows) -> Mixture:
         return self.ballot(rows).mixture()
