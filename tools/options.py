@@ -51,7 +51,10 @@ mixing = group(
 decoding = group(
     click.option("--beam", type=int, help="Beam width.  [default: 5]"),
     click.option("--preset", type=click.Choice(["paper"]), help="Use the paper's n, k, temperature and weight."),
-    click.option("--fast", is_flag=True, help="int8 weights and beam pruning."),
+    click.option("--fast", is_flag=True, help="A narrower search, for a little less quality."),
+    click.option(
+        "--precision", metavar="int8|float32", help="float32 also searches the full beam.  [default: the store's]"
+    ),
     click.option("--tag", "tags", multiple=True, help="Prefer this tag's pairs to the shared ones. Repeat to rank."),
     all_tags,
     click.option("-n", "--n", "n", type=int, help="Sentences in a subset.  [default: 64, or as tuned]"),

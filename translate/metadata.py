@@ -1,8 +1,11 @@
 """What a translation or kNN-LM store records about itself. Nothing else reads or writes its metadata's keys."""
 
+import base64
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
 
 import kvstore
 
@@ -11,6 +14,7 @@ from .errors import ModelError
 VERSION = 2
 RAW, TREATMENT = 0, 1  # Versions of the text treatment: none, and the one that new stores get.
 AVGENC = "avgenc"
+Precision = Literal["int8", "float32"]
 _REMEDIES = {
     "translation": "is not a translation memory; make one with `knnmt build`",
     "lm": "is not a language model's store; make one with `knnmt lm build`",
@@ -45,6 +49,7 @@ class Recipe:
     prompt: str
     treatment: int = TREATMENT
     encoder: str = AVGENC
+    precision: Precision | None = None  # On a CPU: the quickest that the build found harmless, if it measured.
 
     @property
     def raw(self) -> bool:
@@ -83,7 +88,7 @@ class Layers:
     """A combiner's weights."""
 
     features: tuple[str, ...]  # The names of its inputs.
-    matrices: tuple[str, ...]  # Each in base64, as little-endian float16 of (inputs + 1, outputs).
+    matrices: tuple[str, ...]  # Each `packed`, of (inputs + 1, outputs).
 
     @classmethod
     def parse(cls, found: Mapping[str, Any]) -> Self:
@@ -97,6 +102,7 @@ class Calibration:
     terms: Terms = field(default_factory=Terms)
     length_ratio: float = 0.0  # The usual number of target tokens for each source token; 0 if unknown.
     combiner: Layers | None = None  # None uses the prior.
+    sketch: str | None = None  # Of the decoder's states, packed as (2 rank + 1, D). With it logits are screened.
 
 
 @dataclass(frozen=True)
@@ -118,6 +124,12 @@ class Metadata:
     @classmethod
     def read(cls, store: "kvstore.Store | kvstore.Snapshot", kind: str | None = None) -> Self:
         """A store's metadata, whichever release wrote it. With `kind`, a store of another kind is refused."""
+        if isinstance(store, kvstore.Snapshot):
+            return store.cached(("metadata", kind), lambda: cls._read(store, kind))
+        return cls._read(store, kind)
+
+    @classmethod
+    def _read(cls, store: "kvstore.Store | kvstore.Snapshot", kind: str | None) -> Self:
         found = store.metadata
         if found.get("kind") not in ([kind] if kind else list(_REMEDIES)):
             raise ModelError(f"{store.path} {_REMEDIES[kind or 'translation']}.")
@@ -135,7 +147,9 @@ class Metadata:
         if found["kind"] == "lm":
             identity = Fingerprint(**fields)
         else:
-            identity = Recipe(**fields | {"fingerprint": Fingerprint(**fields["fingerprint"])})
+            identity = Recipe(
+                **fields | {"fingerprint": Fingerprint(**fields["fingerprint"]), "precision": found.get("precision")}
+            )
             _require_known("text treatment", identity.treatment, TREATMENT)
         combiner = fitted["combiner"] and Layers.parse(fitted["combiner"])
         calibration = Calibration(**fitted | {"terms": Terms(**fitted["terms"]), "combiner": combiner})
@@ -154,11 +168,25 @@ class Metadata:
     def to_json(self) -> dict[str, Any]:
         fields = asdict(self)
         fields["calibration"]["terms"] = self.calibration.terms._asdict()
+        if isinstance(
+            self.identity, Recipe
+        ):  # Stores merge if their identities are equal, and keys suit any precision.
+            fields["precision"] = fields["identity"].pop("precision")
         return {"kind": self.kind, "version": VERSION, **fields}
 
     def write(self, store: kvstore.Store, writer: kvstore.Writer) -> None:
         """Put this into a commit. Keys that a user has added stay."""
         writer.set_metadata(upgraded(store.metadata) | self.to_json())
+
+
+def packed(matrix: np.ndarray) -> str:
+    """In base64, as little-endian float16."""
+    return base64.b64encode(matrix.astype("<f2").tobytes()).decode()
+
+
+def unpacked(text: str) -> np.ndarray:
+    """The numbers of a `packed` matrix, flat."""
+    return np.frombuffer(base64.b64decode(text), "<f2").astype(np.float32)
 
 
 def recipe_of(store: "kvstore.Store | kvstore.Snapshot") -> Recipe:

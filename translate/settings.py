@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from .errors import InputError
-from .metadata import Tuned
+from .metadata import Precision, Tuned
 
 RETRIEVALS = "hybrid", "vectors", "bm25", "full"
+PRECISIONS = get_args(Precision)
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"n": 256, "k": 16, "weight": 0.5, "temperature": 100.0, "retrieval": "vectors", "exact": False}
 }
@@ -29,7 +30,8 @@ class Settings:
     all_tags: bool = False  # Use every pair.
     exact: bool = True  # Return the stored translation of a stored source.
     adc: bool = True  # False decodes the subset's codes and multiplies.
-    fast: bool = False  # int8 weights and beam pruning.
+    fast: bool = False  # A narrower search.
+    precision: Precision | None = None  # None is the store's own. "float32" also searches the full beam.
     batch_tokens: int | None = None  # None chooses by device.
 
     def __post_init__(self) -> None:
@@ -45,6 +47,8 @@ class Settings:
             raise InputError(f"length_penalty must be from -10 to 10, not {self.length_penalty}.")
         if self.retrieval not in RETRIEVALS:
             raise InputError(f"Unknown retrieval {self.retrieval!r}; choose from {', '.join(RETRIEVALS)}.")
+        if self.precision not in (None, *PRECISIONS):
+            raise InputError(f"Unknown precision {self.precision!r}; choose from {', '.join(PRECISIONS)}.")
         checked_tags(self.tags, self.all_tags)
 
     @classmethod

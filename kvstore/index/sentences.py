@@ -62,12 +62,12 @@ def _batches(serials: np.ndarray) -> list[np.ndarray]:
 class _Exact:
     """Exact search among increasing serials. A query's answer does not depend on other queries."""
 
-    def __init__(self, version: Version, serials: np.ndarray) -> None:
+    def __init__(self, version: Version, serials: np.ndarray, vectors: np.ndarray | None = None) -> None:
         faiss = ivf.library()
         self._serials = serials
         self._index = faiss.IndexScalarQuantizer(version.manifest.vector_dim, faiss.ScalarQuantizer.QT_fp16)
-        for batch in _batches(serials):
-            self._index.add_sa_codes(version.vectors(batch).view(np.uint8))
+        for part in map(version.vectors, _batches(serials)) if vectors is None else [vectors]:
+            self._index.add_sa_codes(part.view(np.uint8))
 
     def search(self, query: np.ndarray, n: int) -> tuple[np.ndarray, np.ndarray]:
         if not len(self._serials):
@@ -146,16 +146,21 @@ def search(version: Version, queries: np.ndarray, counts: Sequence[int]) -> list
     """The serials of each query's `count` nearest sentences; the older wins a tie."""
     with ivf.one_thread():
         parts, exact = version.cached("sentences", lambda: _plan(version))
-        return [_nearest(version, parts, exact, query[None], n) for query, n in zip(queries, counts, strict=True)]
+        found = [exact.search(query[None], n) for query, n in zip(queries, counts, strict=True)]
+        step = max(1, _BATCH // (_CANDIDATES * max([32, *counts])))
+        for first in range(0, len(queries) if parts else 0, step):
+            some = range(first, min(first + step, len(queries)))
+            candidates = [_candidates(parts, queries[at : at + 1], counts[at]) for at in some]
+            vectors = np.split(version.vectors(np.concatenate(candidates)), np.cumsum(list(map(len, candidates))))
+            for at, serials, own in zip(some, candidates, vectors, strict=False):
+                ranked = _Exact(version, serials, own).search(queries[at : at + 1], counts[at])
+                found[at] = np.append(found[at][0], ranked[0]), np.append(found[at][1], ranked[1])
+        return [_best([own], n) for own, n in zip(found, counts, strict=True)]
 
 
-def _nearest(version: Version, parts: list[_Approximate], exact: _Exact, query: np.ndarray, n: int) -> np.ndarray:
-    found = [exact.search(query, n)]
-    if parts:
-        wanted = max(_CANDIDATES * n, 64)
-        candidates = _best([part.search(query, wanted) for part in parts], wanted)
-        found.append(_Exact(version, np.sort(candidates)).search(query, n))
-    return _best(found, n)
+def _candidates(parts: list[_Approximate], query: np.ndarray, n: int) -> np.ndarray:
+    wanted = max(_CANDIDATES * n, 64)
+    return np.sort(_best([part.search(query, wanted) for part in parts], wanted))
 
 
 def _best(found: list[tuple[np.ndarray, np.ndarray]], n: int) -> np.ndarray:

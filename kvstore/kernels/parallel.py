@@ -27,10 +27,20 @@ def _pool_size() -> int:
     return size
 
 
+def cores() -> int:
+    """How many threads this one's kernels may use."""
+    return min(torch.get_num_threads(), _pool_size())
+
+
+def allow(threads: int) -> None:
+    """Let this thread's kernels use so many threads, whatever torch may use."""
+    _told.allowed = threads
+
+
 def run(serial: Callable[..., None], parallel: Callable[..., None], items: int, *args: Any) -> None:
     """Run a kernel whose work divides into at most `items` shares."""
-    threads = torch.get_num_threads()
-    if min(threads, items) < 2 or not _pool.acquire(blocking=False):
+    threads = getattr(_told, "allowed", 0) or torch.get_num_threads()
+    if threads < 2 or items < 2 or not _pool.acquire(blocking=False):
         serial(0, 1, *args)
         return
     try:

@@ -1,15 +1,17 @@
 """The CPU search: table building, ADC scan and top-k in one Numba kernel.
 
 The queries of a subset all read the same codes, so tables are laid out as [subspace][centroid][query] and one
-vector load serves eight queries. Tables are built for one word's subspaces at a time, and stay in L1.
+vector load serves eight queries. Subsets with fewer share their tables.
+Tables are built for one word's subspaces at a time, and stay in L1.
 """
 
 import numpy as np
 import torch
-from numba import njit, prange
+from numba import prange
 
 from kvstore.kernels import parallel
-from kvstore.kernels.simd import LANES, add, aligned, below, fma, load, splat, store, sub
+from kvstore.kernels.compiling import kernel
+from kvstore.kernels.simd import LANES, add, aligned, below, fma, load, lowest_bit, splat, store, sub
 
 from .layout import NO_HIT, WORD, Spans
 
@@ -20,13 +22,45 @@ _TABLE = 256 * LANES
 def search(words: torch.Tensor, spans: Spans, centroids: torch.Tensor, queries: torch.Tensor, k: int) -> torch.Tensor:
     """(B, W, d) queries -> (B, W, k) ranks."""
     subsets, width, _ = queries.shape
-    ranks = np.full((subsets, width, k), NO_HIT)
-    arrays = [x.numpy() for x in (words, spans.starts, spans.lengths, centroids, queries)]
-    parallel.run(_search, _search_parallel, subsets * -(-width // LANES), *arrays, ranks)
+    within = np.repeat(np.arange(subsets), width)
+    return ragged(words, spans, centroids, queries.flatten(0, 1), within, k).view(subsets, width, k)
+
+
+def ragged(
+    words: torch.Tensor, spans: Spans, centroids: torch.Tensor, queries: torch.Tensor, within: np.ndarray, k: int
+) -> torch.Tensor:
+    """(R, d) queries, and the subset of each -> (R, k) ranks."""
+    ranks, lengths = np.full((len(within), k), NO_HIT), spans.lengths.numpy()[within]
+    starts, arrays = spans.starts.numpy()[within], [x.numpy() for x in (words, centroids, queries)]
+    groups = _groups(starts, lengths)
+    parallel.run(_search, _search_parallel, len(groups) - 1, groups, starts, lengths, *arrays, ranks)
     return torch.from_numpy(ranks)
 
 
-@njit(nogil=True, cache=True)
+@kernel
+def _run(starts: np.ndarray, lengths: np.ndarray, first: int, stop: int) -> int:
+    """Where the queries end that have the same keys as the first."""
+    end = first + 1
+    while end < stop and starts[end] == starts[first] and lengths[end] == lengths[first]:
+        end += 1
+    return end
+
+
+@kernel
+def _groups(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The bounds of groups of queries that share their tables: whole runs, while they fit the lanes and a tile."""
+    bounds, first, keys = [0], 0, 0
+    while first < len(starts):
+        end = _run(starts, lengths, first, min(first + LANES, len(starts)))
+        if first and (end - bounds[-1] > LANES or keys + lengths[first] > _TILE):
+            bounds.append(first)
+            keys = 0
+        first, keys = end, keys + lengths[first]
+    bounds.append(first)
+    return np.array(bounds)
+
+
+@kernel
 def _fill_tables(tables: np.ndarray, centroids: np.ndarray, lanes: np.ndarray, word: int) -> None:
     subspaces, _, size = centroids.shape
     for slot in range(WORD):
@@ -50,7 +84,7 @@ def _fill_tables(tables: np.ndarray, centroids: np.ndarray, lanes: np.ndarray, w
             store(tables, at + 3 * LANES, s3)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _accumulate(sums: np.ndarray, tables: np.ndarray, words: np.ndarray) -> None:
     for i in range(len(words)):
         word = words[i]
@@ -61,7 +95,7 @@ def _accumulate(sums: np.ndarray, tables: np.ndarray, words: np.ndarray) -> None
         store(sums, i * LANES, add(load(sums, i * LANES), add(low, high)))
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _sift_down(heaps: np.ndarray, lane: int, size: int, rank: int) -> None:
     """Replace the top of a max-heap."""
     at = 0
@@ -76,19 +110,22 @@ def _sift_down(heaps: np.ndarray, lane: int, size: int, rank: int) -> None:
     heaps[lane, at] = rank
 
 
-@njit(nogil=True, cache=True)
-def _keep_nearest(heaps: np.ndarray, worst: np.ndarray, sums: np.ndarray, first: int, count: int) -> None:
+@kernel
+def _keep_nearest(heaps: np.ndarray, low: int, high: int, sums: np.ndarray, first: int, count: int) -> None:
+    """For the lanes from `low` to `high`."""
+    worst = np.full(LANES, -1, np.float32)
     bits, worst_bits = sums.view(np.int32), worst.view(np.int32)
+    for lane in range(low, high):
+        worst_bits[lane] = heaps[lane, 0] >> 32
     for i in range(count):
         closer = below(load(sums, i * LANES), load(worst, 0))
-        if closer:
-            for lane in range(len(heaps)):
-                if closer >> lane & 1:
-                    _sift_down(heaps, lane, heaps.shape[1], np.int64(bits[i * LANES + lane]) << 32 | first + i)
-                    worst_bits[lane] = heaps[lane, 0] >> 32
+        while closer:
+            lane, closer = lowest_bit(closer), closer & closer - 1
+            _sift_down(heaps, lane, heaps.shape[1], np.int64(bits[i * LANES + lane]) << 32 | first + i)
+            worst_bits[lane] = heaps[lane, 0] >> 32
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _sort(heaps: np.ndarray) -> None:
     for lane in range(len(heaps)):
         for size in range(heaps.shape[1] - 1, 0, -1):
@@ -96,40 +133,46 @@ def _sort(heaps: np.ndarray) -> None:
             _sift_down(heaps, lane, size, last)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _search(
     part: int,
     parts: int,
-    words: np.ndarray,
+    groups: np.ndarray,
     starts: np.ndarray,
     lengths: np.ndarray,
+    words: np.ndarray,
     centroids: np.ndarray,
     queries: np.ndarray,
     ranks: np.ndarray,
 ) -> None:
-    subsets, width, dim = queries.shape
-    groups = -(-width // LANES)
-    tables, sums = aligned(WORD * _TABLE), aligned(min(_TILE, lengths.max()) * LANES)
-    lanes, worst = aligned(dim * LANES), aligned(LANES)
-    for item in range(part, subsets * groups, parts):
-        b, low = item // groups, item % groups * LANES
-        heaps = ranks[b, low : low + LANES]
+    tables, lanes = aligned(WORD * _TABLE), aligned(queries.shape[1] * LANES)
+    sums = aligned(min(_TILE, lengths.sum()) * LANES)
+    for group in range(part, len(groups) - 1, parts):
+        low, high = groups[group], groups[group + 1]
         for lane in range(LANES):
-            worst[lane] = np.inf if lane < len(heaps) else -1.0
-            for j in range(dim):
-                lanes[j * LANES + lane] = queries[b, min(low + lane, width - 1), j]
-        for first in range(starts[b], starts[b] + lengths[b], _TILE):
-            count = min(_TILE, starts[b] + lengths[b] - first)
-            for i in range(count):
-                store(sums, i * LANES, splat(0.0))
+            for j in range(queries.shape[1]):
+                lanes[j * LANES + lane] = queries[min(low + lane, high - 1), j]
+        for done in range(0, lengths[low:high].max(), _TILE):
             for word in range(len(words)):
                 _fill_tables(tables, centroids, lanes, word)
-                _accumulate(sums, tables, words[word, first : first + count])
-            _keep_nearest(heaps, worst, sums, first, count)
-        _sort(heaps)
+                row, used = low, 0
+                while row < high:
+                    first, count, end = (
+                        starts[row] + done,
+                        min(_TILE, lengths[row] - done),
+                        _run(starts, lengths, row, high),
+                    )
+                    own = sums[used * LANES : (used + count) * LANES]
+                    if not word:
+                        own[:] = 0
+                    _accumulate(own, tables, words[word, first : first + count])
+                    if word == len(words) - 1:
+                        _keep_nearest(ranks[low:high], row - low, end - low, own, first, count)
+                    row, used = end, used + count
+        _sort(ranks[low:high])
 
 
-@njit(nogil=True, cache=True, parallel=True)
+@kernel(parallel=True)
 def _search_parallel(parts: int, *args: np.ndarray) -> None:
     for part in prange(parts):
         _search(np.int64(part), parts, *args)

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 
 from kvstore.arguments import POSITION_BITS
+from kvstore.kernels.compiling import kernel
 
 # A *place* is a serial above a position, so places sort in write order.
 _NOWHERE = np.iinfo(np.int64).max
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _sink(distances: np.ndarray, places: np.ndarray, values: np.ndarray, size: int, new: tuple) -> None:
     """Replace the farthest of a heap's first `size` entries. Of equally near ones, the later place is farther."""
     distance, place, value = new
@@ -27,7 +27,7 @@ def _sink(distances: np.ndarray, places: np.ndarray, values: np.ndarray, size: i
     distances[at], places[at], values[at] = distance, place, value
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _offer(heaps: tuple, found: tuple, excluded: np.ndarray, bounds: np.ndarray) -> None:
     for query in range(len(found[0])):
         distances, places, values = heaps[0][query], heaps[1][query], heaps[2][query]
@@ -46,7 +46,7 @@ def _offer(heaps: tuple, found: tuple, excluded: np.ndarray, bounds: np.ndarray)
             limit = distances[0]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _sort(heaps: tuple) -> None:
     for query in range(len(heaps[0])):
         distances, places, values = heaps[0][query], heaps[1][query], heaps[2][query]

@@ -2,15 +2,16 @@
 
 import mmap
 import resource
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from numba import carray, njit, types
+from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from xxhash import xxh3_64_intdigest as xxh3
 
+from kvstore.kernels.compiling import kernel
 from kvstore.storage import files
 from kvstore.storage.segment import COLUMNS, LOW32, TOKEN_CHECK, TOKEN_OFFSET, Segment
 
@@ -35,7 +36,7 @@ def _copy(typing: Any, target: Any, source: Any, size: Any) -> Any:
     return types.void(types.int64, types.int64, types.int64), emit
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _locate(segments: np.ndarray, numbers: np.ndarray, serials: np.ndarray, width: int) -> np.ndarray:
     """(5, S): each sentence's length, checksum, addresses of codes and values, and bytes of values."""
     spans = np.zeros((5, len(serials)), np.int64)
@@ -56,7 +57,7 @@ def _locate(segments: np.ndarray, numbers: np.ndarray, serials: np.ndarray, widt
     return spans
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _fill(spans: np.ndarray, width: int, codes: np.ndarray, stored: np.ndarray, values: np.ndarray) -> None:
     """Copy the codes, and the values both as they are `stored` and as int32."""
     token = byte = 0
@@ -121,6 +122,7 @@ class Gatherer:
         return codes, values, lengths
 
 
-def _pieces(data: np.ndarray, sizes: np.ndarray) -> list[memoryview]:
-    view, stops = data.data, sizes.cumsum().tolist()
-    return [view[start:stop] for start, stop in zip([0, *stops], stops, strict=False)]
+def _pieces(data: np.ndarray, sizes: np.ndarray) -> Iterator[memoryview]:
+    """One at a time, since many at once set off the garbage collector."""
+    stops = sizes.cumsum().tolist()
+    return map(data.data.__getitem__, map(slice, [0, *stops], stops))

@@ -2,7 +2,8 @@
 
 import numpy as np
 import torch
-from numba import njit
+
+from kvstore.kernels.compiling import kernel
 
 from . import dense
 from .best import Best
@@ -15,7 +16,7 @@ _CACHED_BYTES = 1 << 20  # Of keys, where so few queries use them that they shou
 _LARGE_PRODUCT = 1 << 28
 
 
-@njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def _widen(halves: np.ndarray, centre: np.ndarray, keys: np.ndarray, norms: np.ndarray) -> None:
     """Turn the bits of finite float16 keys into centred floats and their |k|², in one pass. Numba has no float16."""
     for row in range(len(halves)):

@@ -3,7 +3,7 @@
 import functools
 import importlib
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -89,17 +89,22 @@ class Subset:
         keys = centroids_of(to_codes(self._keys, len(centroids)).int(), centroids)
         return replace(self, _keys=keys, _floats=dense.Floats.of(keys, self._spans))
 
-    def search(self, queries: Any, k: int = 16, backend: str | None = None) -> Hits:
+    def search(self, queries: Any, k: int = 16, backend: str | None = None, *, within: Any = None) -> Hits:
         """Find the k nearest keys of (B, W, D) queries, each within its own subset.
 
         2-D queries are one for each subset, or any number for a single subset, and give (queries, k) hits.
+        So do any number of them with `within`, the ascending indices of their subsets.
 
         `backend` is "numba", "triton" or "torch", by default the fastest on this device. Queries that are
         already on an accelerator are not checked for NaN, because that would wait for the device.
         """
-        queries, shape = self._checked(queries)
+        k = checked_k(k)
         with full_precision(self.device):
-            distances, rows = from_ranks(self._ranks(queries, k := checked_k(k), backend).view(*shape, k))
+            if within is None:
+                queries, shape = self._checked(queries, len(self))
+                distances, rows = from_ranks(self._ranks(queries, k, backend).view(*shape, k))
+            else:
+                distances, rows = from_ranks(self._ragged(self._checked(queries, 1)[0][0], within, k, backend))
         return Hits(
             distances, self._values[rows], functools.partial(_locate, self._sentence_ids, self._offsets, rows), rows
         )
@@ -117,18 +122,34 @@ class Subset:
             return dense.search(self._floats, self._spans, queries, k)
         assert self._quantizer is not None
         centroids = self._quantizer.tensors(self.device)["centroids"]
-        return _backend(backend, self.device.type)(self._keys, self._spans, centroids, queries, k)
+        return _backend(backend, self.device.type).search(self._keys, self._spans, centroids, queries, k)
 
-    def _checked(self, queries: Any) -> tuple[torch.Tensor, torch.Size]:
+    def _ragged(self, queries: torch.Tensor, within: Any, k: int, backend: str | None) -> torch.Tensor:
+        within = _indices(within, len(self)).cpu().numpy()
+        if len(within) != len(queries) or (np.diff(within) < 0).any():
+            raise InvalidArgument(f"within needs an index for each of {len(queries)} queries, in ascending order.")
+        if self._floats is None and self._quantizer and self.device.type == "cpu" and backend in (None, "numba"):
+            centroids, projected = (
+                self._quantizer.tensors(self.device)["centroids"],
+                self._quantizer.project_tensor(queries),
+            )
+            return _backend("numba", "cpu").ragged(self._keys, self._spans, centroids, projected, within, k)
+        live, first, groups, counts = np.unique(within, return_index=True, return_inverse=True, return_counts=True)
+        width = counts.max(initial=0)
+        rows = first[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)  # (B, W), padded
+        ranks = self.select(live)._ranks(queries[rows], k, backend)
+        return ranks.flatten(0, 1)[groups * width + np.arange(len(groups)) - first[groups]]
+
+    def _checked(self, queries: Any, count: int) -> tuple[torch.Tensor, torch.Size]:
         """(B, W, D) float32 queries, and the shape that they were given in, less D."""
         if getattr(queries, "is_cpu", True):
             queries = torch.from_numpy(np.require(floats(queries, "Queries"), requirements="W"))
         dim, shape = self._quantizer.dim if self._quantizer else self._keys.shape[1], queries.shape
         if queries.ndim == 2:
-            queries = queries[None] if len(self) == 1 else queries[:, None]
-        if queries.ndim != 3 or queries.shape[::2] != (len(self), dim):
+            queries = queries[None] if count == 1 else queries[:, None]
+        if queries.ndim != 3 or queries.shape[::2] != (count, dim):
             raise InvalidArgument(
-                f"Queries must have shape ({len(self)}, any, {dim}) or ({len(self)}, {dim}), not {tuple(shape)}."
+                f"Queries must have shape ({count}, any, {dim}) or ({count}, {dim}), not {tuple(shape)}."
             )
         return queries.detach().to(self.device, torch.float32).contiguous(), shape[:-1]
 
@@ -179,13 +200,13 @@ def _staged(arrays: list[np.ndarray], device: torch.device) -> list[torch.Tensor
 
 
 @functools.cache
-def _backend(name: str | None, device: str) -> Callable[..., torch.Tensor]:
+def _backend(name: str | None, device: str) -> Any:
     usable = ["numba", "torch"] if device == "cpu" else ["torch"]
     if (device == "cuda" or name == "triton") and _triton_runs(device):
         usable.insert(0, "triton")
     if name is not None and name not in usable:
         raise InvalidArgument(f"Backend {name!r} cannot run on {device} here; choose from {', '.join(usable)}.")
-    return importlib.import_module(f".adc_{name or usable[0]}", __package__).search
+    return importlib.import_module(f".adc_{name or usable[0]}", __package__)
 
 
 def _triton_runs(device: str) -> bool:

@@ -5,7 +5,7 @@ import math
 import mmap
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -58,10 +58,15 @@ def chunk_path(name: str, ndim: int) -> str:
     return f"{name}/c" + ".0" * ndim
 
 
-def _unpack(block: np.ndarray) -> Any:
+@cache
+def _zstd() -> Any:
     from numcodecs import zstd
 
-    return json.loads(zstd.decompress(block))
+    return zstd
+
+
+def _unpack(block: np.ndarray | memoryview) -> Any:
+    return json.loads(_zstd().decompress(block).decode())
 
 
 class Segment:
@@ -184,17 +189,16 @@ class Segment:
         return str(data, "utf-8")
 
     @cached_property
-    def _vectors(self) -> tuple[memoryview, int]:
-        vectors = self.array("vectors", checked=False).view(np.uint8)
-        return vectors.reshape(-1).data, vectors.shape[1]
+    def _vectors(self) -> np.ndarray:
+        return self.array("vectors", checked=False)
 
-    def vector(self, row: int) -> memoryview:
-        """The bytes of the float16 vector of a sentence that has one."""
-        vectors, width = self._vectors
-        data = vectors[row * width : (row + 1) * width]
-        if vector_check(data) != self._cells[row * COLUMNS + VECTOR_CHECK]:
-            raise self.bad_row(row, "vector")
-        return data
+    def vectors(self, rows: np.ndarray | list[int]) -> np.ndarray:
+        """The float16 vectors of sentences that have one."""
+        vectors = self._vectors[rows]
+        wrong = np.fromiter(map(vector_check, vectors), np.uint32) != self.table[rows, VECTOR_CHECK]
+        if wrong.any():
+            raise self.bad_row(rows[wrong.argmax()], "vector")
+        return vectors
 
     def with_vectors(self, rows: np.ndarray) -> np.ndarray:
         return rows[self.table[rows, VECTOR_CHECK] != 0] if self.has("vectors") else rows[:0]
@@ -210,12 +214,16 @@ class Segment:
     def tags(self, row: int) -> tuple[str, ...]:
         return self.tag_sets[self.table[row, TAG_SET]]
 
+    @cached_property
+    def _text(self) -> tuple[np.ndarray, memoryview]:
+        return self.array("text_blocks"), self._flat("text")
+
     def _text_block(self, number: int) -> list[dict[str, str]]:
         if not self.has("text"):
             return [{} for _ in range(TEXT_BLOCK)]
-        start, stop, expected = self.array("text_blocks")[number].tolist()
-        block = self.array("text", checked=False)[start:stop]
-        if xxh3(block.data) != expected:
+        blocks, text = self._text
+        start, stop, expected = blocks[number].tolist()
+        if xxh3(block := text[start:stop]) != expected:
             raise self.bad_row(number * TEXT_BLOCK, "block of text that starts")
         return _unpack(block)
 
@@ -243,5 +251,5 @@ class Segment:
         if len(rows) > len(self) // 8:
             self.prefetch("codes", "values", "vectors")
         for row, text in zip(rows, self.texts(rows), strict=True):
-            vector = np.frombuffer(self.vector(row), np.float16) if self.table[row, VECTOR_CHECK] else None
+            vector = self.vectors([row])[0] if self.table[row, VECTOR_CHECK] else None
             yield Row(self.id(row), *self.tokens(row), vector, self.tags(row), text)

@@ -132,7 +132,7 @@ def _trace(segment: Segment, rows: list[int], file: MappedFile, path: str, probl
         "codes": segment.tokens,
         "values": segment.tokens,
         "ids": segment.id,
-        "vectors": lambda row: segment.table[row, VECTOR_CHECK] and segment.vector(row),
+        "vectors": lambda row: segment.table[row, VECTOR_CHECK] and segment.vectors([row]),
         "text": lambda row: next(segment.texts([row])),
     }
     if array in reads:

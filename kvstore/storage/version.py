@@ -196,16 +196,23 @@ class Version:
         return self.cached("allowed", make)
 
     def count_tokens(self, serials: np.ndarray) -> int:
-        numbers = self.segment_numbers(serials)
-        runs = ((self.segments[number], serials[numbers == number]) for number in np.unique(numbers).tolist())
-        return sum(int(segment.lengths(segment.rows_of(own)).sum()) for segment, own in runs)
+        return sum(
+            int(segment.lengths(segment.rows_of(serials[own])).sum()) for segment, own in self._by_segment(serials)
+        )
 
     def ids(self, serials: np.ndarray) -> list[str]:
         return [segment.id(row) for segment, row in self.locate(serials)]
 
     def vectors(self, serials: np.ndarray) -> np.ndarray:
-        data = b"".join([segment.vector(row) for segment, row in self.locate(serials)])
-        return np.frombuffer(data, np.float16).reshape(len(serials), self.manifest.vector_dim or 0)
+        found = np.empty((len(serials), self.manifest.vector_dim or 0), np.float16)
+        for segment, own in self._by_segment(serials):
+            found[own] = segment.vectors(segment.rows_of(serials[own]))
+        return found
+
+    def _by_segment(self, serials: np.ndarray) -> Iterator[tuple[Segment, np.ndarray]]:
+        """Each segment, and which of the serials it has."""
+        numbers = self.segment_numbers(serials)
+        return ((self.segments[number], numbers == number) for number in np.unique(numbers).tolist())
 
     def gather(self, serials: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Checked copies of these sentences' codes (N, M) and values (N,), and their lengths (S,)."""

@@ -8,8 +8,10 @@ from click.testing import CliRunner
 from kvstore_tools.knnmt import main
 
 import translate
+from translate.decoding import engine
 from translate.decoding.beam import Search
 from translate.decoding.decoder import Decoder
+from translate.decoding.scheduling import Order
 
 from . import tiny
 
@@ -61,6 +63,15 @@ def search(model, texts, width, network=None, **options):
     tickets = decoder.admit(reading, sources, rules=model.rules, search=Search(width, **options))
     ended = decoder.finish()
     return [ended[ticket][0].tokens for ticket in tickets]
+
+
+def decoded(memory, pieces, **options):
+    """Each piece's first attempt."""
+
+    def task(piece):
+        return (yield Order(piece, memory))
+
+    return engine.run(list(map(task, pieces)), memory.device, **options)
 
 
 def generate(model, source, beam, **settings):

@@ -15,12 +15,12 @@ from .conftest import LANGUAGES
 from .tiny import PAIRS
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-TUNED = ["t5", "mt5", "marian", "fsmt", "nllb"]
+TUNED = ["t5", "mt5", "marian", "fsmt", "nllb", "llama"]
 
 
 def on(model, device, dtype):
-    network = model.checkpoint.module.to(device, dtype)
-    return TunedNetwork(network, 300, ops=TorchOperators(torch.device(device), dtype))
+    checkpoint = model.checkpoint
+    return TunedNetwork(checkpoint.config, checkpoint.tensors, TorchOperators(torch.device(device), dtype), 300)
 
 
 @pytest.mark.parametrize("family", TUNED)

@@ -32,7 +32,8 @@ def networks(model):
     generic = Model(model.checkpoint, model.recipe, generic=True).network()
     if not isinstance(model.network(), TunedNetwork):
         return [generic, model.network()]
-    plain = TunedNetwork(model.checkpoint.module, 300, ops=TorchOperators(torch.device("cpu"), torch.float32))
+    own = model.checkpoint
+    plain = TunedNetwork(own.config, own.tensors, TorchOperators(torch.device("cpu"), torch.float32), 300)
     return [generic, model.network(), plain]
 
 
@@ -74,7 +75,7 @@ def test_the_memory_writes_characters_that_the_vocabulary_lacks(model, tmp_path)
 
 def test_the_logits_processor_equals_our_own_search(model, tmp_path):
     translate.build(tmp_path / "s", tiny.PAIRS[9:16], model=model.recipe.fingerprint.name, device="cpu", **LANGUAGES)
-    sources, settings = [tiny.PAIRS[9][0], tiny.PAIRS[15][0]], {"weight": 0.9, "exact": False}
+    sources, settings = [tiny.PAIRS[9][0], tiny.PAIRS[15][0]], {"weight": 0.9, "exact": False, "precision": "float32"}
     with translate.Translator.open(tmp_path / "s", device="cpu") as translator:
         with translate.LogitsProcessor(translator, sources, **settings) as processor:
             network = translator.model.checkpoint.module
@@ -94,7 +95,7 @@ def test_the_checkpoints_generation_settings_are_honoured(family, width, checkpo
         {"sequence_bias": [[[free.codec.ends[0]], 9.0], [[third], 1.0]], "min_new_tokens": 6},
     ]:
         checkpoint = Checkpoint.load(checkpoints(family), "cpu")
-        checkpoint.module.generation_config.update(**settings)
+        checkpoint.generation.update(**settings)
         bound = Model(checkpoint, free.recipe)
         expected = [generate(bound, source, width) for source in bound.codec.sources(SOURCES)]
         assert search(bound, SOURCES, width) == expected != usual
@@ -142,7 +143,7 @@ def test_a_language_code_in_the_text_survives(checkpoints, tmp_path):
 def test_a_line_ends_at_any_token_that_holds_a_line_break(checkpoints):
     checkpoint = Checkpoint.load(checkpoints("gpt2"), "cpu")
     checkpoint.tokenizer.add_tokens([".Ċ"])  # A full stop and a line feed, as byte-level vocabularies write them.
-    checkpoint.module.resize_token_embeddings(len(checkpoint.tokenizer), mean_resizing=False)
+    checkpoint.vocabulary = len(checkpoint.tokenizer)
     codec = Model.new(checkpoint, "en", "de").codec
     word, joined = checkpoint.tokenizer("Beute").input_ids, checkpoint.tokenizer.convert_tokens_to_ids(".Ċ")
     assert joined in codec.ends and codec.decode([*word, joined, *word]) == "Beute."

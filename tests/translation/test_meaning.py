@@ -56,7 +56,7 @@ def test_digits_that_the_model_alone_writes_too_are_flagged_and_kept(translator)
 
 def test_a_suspect_translation_that_nothing_can_replace_is_flagged(translator, monkeypatch):
     monkeypatch.setattr(ladder, "_STEPS", ())
-    monkeypatch.setattr(ladder.Ladder, "_alone", lambda *_: [])
+    monkeypatch.setattr(ladder.Case, "best", property(lambda case: case.attempts[0]))
     (result,) = translator.results(["Turn the dial counterclockwise."])
     assert (result.text, result.flags) == ("Regler im Uhrzeigersinn drehen.", ("meaning",))
 

@@ -4,12 +4,11 @@ import pytest
 
 import translate
 from translate.building.teaching import Lesson
-from translate.decoding.scheduling import Schedule
 from translate.fitting.observation import Observation
 from translate.reports.evaluation import score
 from translate.retrieval import matches
 
-from .conftest import LANGUAGES, generate
+from .conftest import LANGUAGES, decoded, generate
 from .tiny import PAIRS, UNSEEN, lines
 
 MODEL = "google-t5/t5-small"
@@ -27,7 +26,7 @@ def translator(tmp_path_factory):
 def test_weight_zero_equals_generate(translator, width):
     codec = translator.model.codec
     expected = [codec.decode(generate(translator.model, source, width)) for source in codec.sources(UNSEEN[:5])]
-    assert translator.translate(UNSEEN[:5], weight=0, beam=width) == expected
+    assert translator.translate(UNSEEN[:5], weight=0, beam=width, precision="float32") == expected
 
 
 @pytest.mark.parametrize("fast", [False, True])
@@ -45,10 +44,9 @@ def test_teacher_forcing_gives_the_mixture_that_decoding_gave(translator):
     """So the combiner is fitted on the features that it is used with."""
     with translator.store.snapshot() as view:
         memory, piece = translator.memory(view), translator.model.piece(UNSEEN[1])
-        ((_, decoded),) = Schedule(translator.model, memory, [piece]).run()
-        found = decoded.hypotheses[0]
+        found = decoded(memory, [piece])[0].hypotheses[0]
         seen = Observation.of(
-            translator.model, [Lesson.of(translator.model, 0, piece.text, piece.source, found.tokens)]
+            translator.model, memory.network, [Lesson.of(translator.model, 0, piece.text, piece.source, found.tokens)]
         )
         mixture = memory.retrieve(seen.texts, seen.vectors).consult(seen.rows)
     assert found.weight.max() > 0.5
@@ -88,7 +86,7 @@ def test_a_language_pair_that_the_model_lacks_is_refused(tmp_path):
 
 
 def test_an_explanation_has_the_probabilities_of_the_network_that_decoded(translator):
-    exact, fast = (translate.explain(translator, UNSEEN[0], fast=fast)["sentences"][0] for fast in (False, True))
+    exact, fast = (translate.explain(translator, UNSEEN[0], precision=p)["sentences"][0] for p in ("float32", None))
     assert exact["translation"] == fast["translation"]
     gaps = [abs(a["model"] - b["model"]) for a, b in zip(exact["tokens"], fast["tokens"], strict=True)]
     assert 0 < max(gaps) < 0.1

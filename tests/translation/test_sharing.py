@@ -12,7 +12,7 @@ import kvstore
 import translate
 from tests.support import adding
 from translate.building import sampling, shards
-from translate.decoding import scheduling
+from translate.decoding import admission
 from translate.metadata import Metadata
 from translate.models.checkpoint import Checkpoint
 from translate.models.model import Model
@@ -129,7 +129,7 @@ def test_a_batch_is_bounded_by_the_memory_of_its_subsets(translator):
 
     limit = 2 * 6 * translator.store.dim * translator.store.tokens
     with (
-        mock.patch.dict(scheduling._SUBSET_BYTES, {True: limit}),
+        mock.patch.dict(admission._SUBSET_BYTES, {True: limit}),
         mock.patch.object(kvstore.Subset, "gathered", watched),
     ):
         assert translator.translate(UNSEEN, beam=1) == expected

@@ -7,10 +7,9 @@ import torch
 import kvstore
 import translate
 from translate.decoding.decoder import Decoder
-from translate.decoding.scheduling import Schedule
 from translate.text import Masked, placeholders
 
-from .conftest import LANGUAGES
+from .conftest import LANGUAGES, decoded
 from .tiny import PAIRS, UNSEEN
 
 
@@ -37,7 +36,11 @@ def test_every_sentence_as_the_subset_equals_full_search(translator):
 
 def test_the_generic_step_gives_the_same_translations(translator, store):
     with translate.Translator.open(store, device="cpu", generic=True) as generic, ThreadPoolExecutor(2) as pool:
-        outputs = list(pool.map(lambda each: each.translate(UNSEEN[:4], weight=0.5), [generic, translator] * 2))
+        outputs = list(
+            pool.map(
+                lambda each: each.translate(UNSEEN[:4], weight=0.5, precision="float32"), [generic, translator] * 2
+            )
+        )
     assert outputs == outputs[:1] * 4
 
 
@@ -93,9 +96,10 @@ def test_batches_side_by_side_give_the_same_and_leave_the_threads_alone(translat
     threads = torch.get_num_threads()
     try:
         torch.set_num_threads(1)
-        expected = attempts(translator, UNSEEN)
+        texts = UNSEEN + [f"Now {text}" for text in UNSEEN]
+        expected = attempts(translator, texts)
         torch.set_num_threads(2)
-        assert attempts(translator, UNSEEN, batch_tokens=2) == expected
+        assert attempts(translator, texts, batch_tokens=200) == expected
         with ThreadPoolExecutor(1) as later:
             assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 2
     finally:
@@ -106,11 +110,11 @@ def test_batches_side_by_side_give_the_same_and_leave_the_threads_alone(translat
 def test_a_batch_that_runs_out_of_memory_is_split(translator, monkeypatch, overlap):
     with translator.store.snapshot() as view:
         pieces = list(map(translator.model.piece, UNSEEN))
-        schedule = Schedule(translator.model, translator.memory(view, batch_tokens=150), pieces)
+        memory = translator.memory(view, batch_tokens=150)
         admit, sizes, room = Decoder.admit, [], len(UNSEEN)
 
         def outputs(overlap):
-            return {at: decoded.hypotheses[0].tokens for at, decoded in schedule.run(overlap)}
+            return [each.hypotheses[0].tokens for each in decoded(memory, pieces, overlap=overlap)]
 
         def cramped(decoder, reading, batch, **options):
             sizes.append(len(batch))

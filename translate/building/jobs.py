@@ -1,5 +1,6 @@
 """Build and rebuild. Each commits once, at the end; run again, an interrupted one resumes."""
 
+import itertools
 import logging
 import re
 import shutil
@@ -14,7 +15,7 @@ import numpy as np
 import kvstore
 from translate.decoding import batches
 from translate.errors import InputError
-from translate.fitting import calibration
+from translate.fitting import calibration, shortcuts
 from translate.formats import Pair, Pairs, pair_id
 from translate.metadata import AVGENC, Metadata, recipe_of
 from translate.models.checkpoint import Checkpoint
@@ -101,8 +102,11 @@ def rebuild(
 
 
 def _build(path: Path, pairs: Iterable[StoredPair], model: Model, spec: str | None, how: Execution) -> Outcome:
-    metadata, dim = Metadata(model.recipe), model.checkpoint.dim
-    resolved = sampling.quantizer_spec(spec, dim)
+    dim, pairs = model.checkpoint.dim, iter(pairs)
+    resolved, first = sampling.quantizer_spec(spec, dim), list(itertools.islice(pairs, shortcuts.PAIRS))
+    precision = shortcuts.precision(model, [(pair.source, pair.target) for pair in first])
+    model, pairs = Model(model.checkpoint, replace(model.recipe, precision=precision)), itertools.chain(first, pairs)
+    metadata = Metadata(model.recipe)
     with staged(path, pairs, [metadata.to_json(), spec], how.progress) as job:
         blank, draft = job.work / "blank", job.work / "store"
         shutil.rmtree(draft, ignore_errors=True)

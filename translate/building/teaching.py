@@ -11,6 +11,7 @@ from translate.decoding.scores import Scores
 from translate.models.codec import Source
 from translate.models.model import Model
 from translate.networks.interface import Reading, Tokens
+from translate.networks.logits import Logits
 from translate.text import split
 
 SCORED_TOKENS = 768  # In a batch with logits, which have a row for every token.
@@ -50,7 +51,7 @@ def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
     return [lesson for lesson in made if lesson.pair not in unfit]
 
 
-def force(reading: Reading, batch: Sequence[Lesson], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
+def force(reading: Reading, batch: Sequence[Lesson], logits: bool = False) -> tuple[torch.Tensor, Logits | None]:
     """Return the key of every value, packed, and if asked the logits. Forced positions are left out."""
     keys, found = reading.force([lesson.inputs for lesson in batch], logits)
     if forced := len(batch[0].source.prefix) - 1:

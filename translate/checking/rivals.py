@@ -6,15 +6,16 @@ translation that carries the difference between the two has a lead far below zer
 """
 
 import functools
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from translate.building import teaching
-from translate.decoding import batches
 from translate.decoding.hypotheses import Hypothesis
 from translate.models.model import Model, Piece
 from translate.networks.interface import Network
@@ -23,13 +24,17 @@ from translate.text import is_variant, is_word, reverted, similarity, words
 
 from .attempt import Attempt
 
-# Chosen on dev data. All but the count of differences are in nats.
+# Chosen on dev data. All but the count of differences and the last two are in nats.
 _HELP = 0.3  # Where the memory adds less to a token, the network would have written it anyway.
+_OVERRULED = 0.5  # Nor does it matter if every token is this near to the network's own choice.
 _TERM = 3.0  # Where it adds more, the token is a wording that the network does not know.
 _PER_WORD, _MOST_OWED = 0.6, 3.0  # Each word that only the source has must show by this much, up to a limit.
 _MOST_APART = 3  # Differences that are tried one by one. More mean another sentence, not an edit.
 _MOST_OVERRULED = 4.0  # A difference that shows by this much has shown, wherever the network wanted it.
 _TOLERANCE = 0.6  # What differences without meaning, such as a comma, stay under.
+_LIKE_TARGET = 0.5  # An output that follows a source with several differences is at least this like its target.
+_NO_CHANCE = 5  # Letters. A shorter word may be in both languages.
+_SIGNS = re.compile(r"(?:[^\w ,'\"%():-]|_).")  # A source without one of these inside it is a single plain sentence.
 
 
 class Rival(NamedTuple):
@@ -38,15 +43,30 @@ class Rival(NamedTuple):
 
 
 def rivals_of(model: Model, attempt: Attempt) -> list[Rival]:
-    """None if the memory changed nothing."""
+    """None if the memory changed nothing, and none that the translation plainly departs from."""
     found = attempt.hypothesis
+    if (found.favourite_base - found.base).max() < _OVERRULED:
+        return []
     helped: Counter[str | None] = Counter()
     for id, gain in zip(found.pairs, (found.mixed - found.base).tolist(), strict=True):
         helped[id] += gain if gain > _HELP else 0
-    return rivals_among(model, attempt.piece, attempt.decoded.matches, helped) if helped.total() else []
+    if not helped.total():
+        return []
+    return rivals_among(model, attempt.piece, attempt.decoded.matches, helped, attempt.text)
 
 
-def rivals_among(model: Model, piece: Piece, matches: Sequence[Match], helped: Counter[str | None]) -> list[Rival]:
+def _departs(text: str, output: str, source: str, target: str) -> bool:
+    """Whether an output shows that it does not translate `source`, which spares the network a reading."""
+    ours, theirs = words(output), words(target)
+    if len(reverted(text, source)) > 1:
+        return similarity(ours, theirs) < _LIKE_TARGET
+    copied = set(words(text)).difference(words(source)).intersection(ours).difference(theirs)
+    return any(len(word) >= _NO_CHANCE or word.isdigit() for word in copied)
+
+
+def rivals_among(
+    model: Model, piece: Piece, matches: Sequence[Match], helped: Counter[str | None], output: str | None = None
+) -> list[Rival]:
     """Of the stored variants of a source, the nearest, and the one whose pair `helped` by the most nats.
 
     There are none if this very source is stored. One difference that shows could hide another that does not, so
@@ -56,6 +76,7 @@ def rivals_among(model: Model, piece: Piece, matches: Sequence[Match], helped: C
     variants = [
         (similarity(own, theirs), helped[match.id], source, target)
         for match in matches
+        if is_variant(own, match.words) or _SIGNS.search(match.source)
         for source, target in teaching.sentence_pairs(model, match.source, match.target)
         if is_variant(own, theirs := match.words if source == match.source else words(source))
     ]
@@ -69,12 +90,28 @@ def rivals_among(model: Model, piece: Piece, matches: Sequence[Match], helped: C
         if 1 < len(singly := reverted(piece.text, source)) <= _MOST_APART:
             del texts[source]
             texts |= dict.fromkeys(singly, target)
-    rivals = [Rival(pieces(source), target) for source, target in texts.items()]
+    rivals = [
+        Rival(pieces(source), target)
+        for source, target in texts.items()
+        if not (output and _departs(piece.text, output, source, target))
+    ]
     return [rival for rival in rivals if model.fits(rival.piece) and rival.piece.source != piece.source]
 
 
-def suspected(model: Model, network: Network, trials: Sequence[tuple[Attempt, Rival]]) -> list[bool]:
-    """For each attempt and rival, whether the difference between the sources fails to show."""
+@dataclass(frozen=True)
+class Questioning:
+    model: Model
+    network: Network
+
+    def __call__(self, cases: list[tuple[Attempt, list[Rival]]]) -> list[bool]:
+        """For each attempt, whether its source's difference from some rival fails to show."""
+        verdicts = iter(
+            _suspected(self.model, self.network, [(attempt, rival) for attempt, rivals in cases for rival in rivals])
+        )
+        return [any([next(verdicts) for _ in rivals]) for _, rivals in cases]  # noqa: C419
+
+
+def _suspected(model: Model, network: Network, trials: Sequence[tuple[Attempt, Rival]]) -> list[bool]:
     found = [attempt.hypothesis for attempt, _ in trials]
     theirs = _reread(model, network, [rival.piece for _, rival in trials], found)
     if trials and model.rules.processors(trials[0][0].piece.source):  # They have bent the scores that decoding saw.
@@ -84,18 +121,13 @@ def suspected(model: Model, network: Network, trials: Sequence[tuple[Attempt, Ri
     return [_is_suspect(model, *trial, b - a) for trial, a, b in zip(trials, ours, theirs, strict=True)]
 
 
+@torch.inference_mode()
 def _reread(model: Model, network: Network, pieces: Sequence[Piece], found: Sequence[Hypothesis]) -> list[np.ndarray]:
     """For each source and translation, (T, 2) log-probabilities: of each token, and of the favourite in its place."""
     taught = [teaching.Lesson.of(model, at, p.text, p.source, found[at].tokens) for at, p in enumerate(pieces)]
-
-    @torch.inference_mode()
-    def work(indices: list[int]) -> list[np.ndarray]:
-        batch = [taught[at] for at in indices]
-        scores = teaching.scores(model, network.read([lesson.source.tokens for lesson in batch]), batch)[1]
-        asked = [np.stack([found[at].tokens, found[at].favourites], 1) for at in indices]
-        return np.split(scores.at(np.concatenate(asked)), np.cumsum(list(map(len, asked)))[:-1])
-
-    return batches.in_batches(work, teaching.sizes(taught), teaching.SCORED_TOKENS, model.device)
+    scores = teaching.scores(model, network.read([lesson.source.tokens for lesson in taught]), taught)[1]
+    asked = [np.stack([own.tokens, own.favourites], 1) for own in found]
+    return np.split(scores.at(np.concatenate(asked)), np.cumsum(list(map(len, asked)))[:-1])
 
 
 def _is_suspect(model: Model, attempt: Attempt, rival: Rival, leads: np.ndarray) -> bool:

@@ -4,7 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -12,6 +12,7 @@ from translate.errors import Error
 
 T = TypeVar("T")
 OUT_OF_MEMORY = torch.OutOfMemoryError, MemoryError
+TOO_LARGE = "Out of memory on a single sentence. Use a smaller beam or n, or another device."
 _MOST_LANES = 4  # More would mostly wait for the interpreter.
 
 
@@ -25,30 +26,36 @@ def by_length(lengths: Sequence[int], tokens: int) -> list[list[int]]:
     return batches
 
 
-def within_memory(work: Callable[[list[int]], list[T]], batch: list[int]) -> list[T]:
-    """Return `work(batch)`, one result an index, halving the batch for as long as memory runs out."""
+def within_memory(work: Callable[[list[Any]], list[T]], batch: list[Any]) -> list[T]:
+    """Return `work(batch)`, one result an item, halving the batch for as long as memory runs out."""
     try:
         return work(batch)
     except OUT_OF_MEMORY:
         if len(batch) == 1:
-            raise Error("Out of memory on a single sentence. Use a smaller beam or n, or another device.") from None
+            raise Error(TOO_LARGE) from None
     # Retry outside the handler, whose traceback keeps the failed attempt's tensors alive.
     half = len(batch) // 2
     return within_memory(work, batch[:half]) + within_memory(work, batch[half:])
 
 
+def lanes(device: torch.device) -> int:
+    """How many batches run side by side. A few CPU cores take one each, which keeps them busier than sharing one."""
+    threads = torch.get_num_threads()
+    return threads if device.type == "cpu" and threads <= _MOST_LANES else 1
+
+
 def each(
     work: Callable[[list[int]], list[T]], lengths: Sequence[int], tokens: int, device: torch.device
 ) -> Iterator[tuple[int, T]]:
-    """Yield every index and its result. A few CPU cores take a batch each, which keeps them busier than sharing one."""
-    lanes, plan = torch.get_num_threads(), by_length(lengths, tokens)
-    if device.type != "cpu" or not 1 < lanes <= min(_MOST_LANES, len(plan)):
+    """Yield every index and its result."""
+    count, plan = lanes(device), by_length(lengths, tokens)
+    if not 1 < count <= len(plan):
         for batch in plan:
             yield from zip(batch, within_memory(work, batch), strict=True)
         return
-    if len(plan) < 4 * lanes:  # Smaller batches end more evenly.
+    if len(plan) < 4 * count:  # Smaller batches end more evenly.
         plan = by_length(lengths, tokens // 2)
-    pool = _single_threaded(lanes)
+    pool = single_threaded(count)
     try:
         for batch, results in zip(plan, pool.map(within_memory, itertools.repeat(work), plan), strict=True):
             yield from zip(batch, results, strict=True)
@@ -64,9 +71,9 @@ def in_batches(
     return [results[i] for i in range(len(lengths))]
 
 
-def _single_threaded(lanes: int) -> ThreadPoolExecutor:
+def single_threaded(lanes: int) -> ThreadPoolExecutor:
     """A pool whose threads each keep torch, and so our kernels, to one core."""
-    pool, barrier = ThreadPoolExecutor(lanes), threading.Barrier(lanes)
+    pool, barrier, threads = ThreadPoolExecutor(lanes), threading.Barrier(lanes), torch.get_num_threads()
 
     def settle(_: int) -> None:
         torch.get_num_threads()  # A thread's first call resets its count.
@@ -74,7 +81,7 @@ def _single_threaded(lanes: int) -> ThreadPoolExecutor:
         barrier.wait()
 
     list(pool.map(settle, range(lanes)))
-    torch.set_num_threads(lanes)  # It is also the default of threads that start later.
+    torch.set_num_threads(threads)  # It is also the default of threads that start later.
     return pool
 
 

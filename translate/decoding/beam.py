@@ -3,11 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from translate.models.codec import Source
+from translate.networks.logits import Logits
 
 from .guide import Guide, Mixture, Rows
 from .hypotheses import TRACE, Hypothesis, traced
@@ -15,18 +17,24 @@ from .rules import History, Rules
 from .selection import COLUMN, ROW, TOKEN, Policy, advance
 
 # A stored translation of half the source invites an early end, so ending before this share of the expected length
-# costs nats: so many for each factor of e, up to a limit. Chosen on dev data, as are the next two.
+# costs nats: so many for each factor of e, up to a limit. Chosen on dev data.
 _SHORT, _STEEPNESS, _MOST_COST = 0.8, 10, 4
-_MARGIN = 1.2  # Nats by which a pruned search lets a beam trail the best.
-_REACH = 1.3  # It expects a running beam to grow to at most this many times its length.
 _MOST_ENDS = 8  # A vocabulary may join the line break to hundreds of tokens, of which few are likely at once.
+
+
+class Pruning(NamedTuple):
+    margin: float = math.inf  # Nats by which a beam may trail the best.
+    reach: float = math.inf  # A running beam is expected to grow to at most this many times its length.
+
+
+UNPRUNED, PRUNED, FAST = Pruning(), Pruning(1.2, 1.3), Pruning(0.4, 1.1)  # Chosen on dev data.
 
 
 @dataclass(frozen=True)
 class Search:
     width: int = 1
     length_penalty: float = 1.0
-    prune: bool = False
+    pruning: Pruning = UNPRUNED
     length_ratio: float = 0.0  # Usual target tokens for each source token. With it, an early end has a cost.
     random: torch.Generator | None = None  # Samples each token, at width 1.
 
@@ -51,8 +59,8 @@ class Beams:
             candidates=(1 + min(len(rules.ends), _MOST_ENDS)) * search.width,
             forced_end=rules.forced_end,
             length_penalty=float(search.length_penalty),
-            margin=_MARGIN if search.prune else math.inf,
-            reach=_REACH if search.prune else math.inf,
+            margin=search.pruning.margin,
+            reach=search.pruning.reach,
         )
 
     @property
@@ -62,7 +70,7 @@ class Beams:
             return self._prefixes[self.sentences, self._length - 1]
         return self._rules.alphabet.fed(self._trace["token"][:, -1])
 
-    def advance(self, queries: torch.Tensor, logits: torch.Tensor) -> np.ndarray:
+    def advance(self, queries: torch.Tensor, logits: Logits) -> np.ndarray:
         """Choose the next tokens, given the network's answer to `inputs`. Returns each new row's parent."""
         length, self._length = self._length, self._length + 1
         if length < self._prefixes.shape[1]:

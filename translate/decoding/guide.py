@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from translate.networks.interface import Tokens
+from translate.networks.logits import dense
 
 from .scores import Scores
 
@@ -77,11 +78,12 @@ class Mixture(NamedTuple):
         """(R, V) log-probabilities, with the bonus."""
         tokens, gains = self.candidates(scores)
         arrays = self.keep - scores.norms, tokens, gains if self.bonus is None else gains + self.bonus
-        shift, listed, mixed = (torch.from_numpy(array).to(scores.logits.device) for array in arrays)
-        size = scores.logits.shape[1]  # Padding and spelled-out characters go to a spare column.
-        dense = torch.nn.functional.pad(scores.logits + shift[:, None], (0, 1))
+        logits = dense(scores.logits)
+        shift, listed, mixed = (torch.from_numpy(array).to(logits.device) for array in arrays)
+        size = logits.shape[1]  # Padding and spelled-out characters go to a spare column.
+        padded = torch.nn.functional.pad(logits + shift[:, None], (0, 1))
         columns = listed.masked_fill((listed < 0) | (listed > size), size)
-        return dense.scatter_reduce_(1, columns, mixed, "amax", include_self=False)[:, :size]
+        return padded.scatter_reduce_(1, columns, mixed, "amax", include_self=False)[:, :size]
 
 
 class Guide(Protocol):

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from kvstore.kernels.compiling import kernel
 from translate.networks.interface import Tokens
 
 from .guide import Guide, Mixture
@@ -73,7 +73,7 @@ def traced(past: np.ndarray, picks: np.ndarray, mixture: Mixture, scores: Scores
     return trace
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _trace(
     trace: np.ndarray,
     past: np.ndarray,

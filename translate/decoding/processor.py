@@ -14,7 +14,7 @@ from translate.models.checkpoint import fingerprint
 from translate.models.model import Piece
 from translate.networks.generic import GenericNetwork, KeyHook
 from translate.retrieval.contrast import Caution, Contrast, Pressure
-from translate.retrieval.matches import Match
+from translate.retrieval.matches import Choice
 from translate.translator import Translator
 
 from .guide import Guide, Rows
@@ -52,15 +52,18 @@ class LogitsProcessor(transformers.LogitsProcessor):
             memory = translator.memory(view, **settings)
             if memory.settings.retrieval == "full":
                 raise InputError("A logits processor searches subsets; choose another retrieval than full.")
-            reading = own.network().read([source.tokens for source in self._sources])
+            self._network = memory.network
+            reading = self._network.read([source.tokens for source in self._sources])
             subsets = memory.retrieve(sources, own.vectors(reading, sources))
         self._subsets, self._guide = subsets, cast(Guide, subsets)
-        self._cautions = list(map(self._caution, self._pieces, subsets.matches)) if memory.adaptive else None
+        self._cautions = list(map(self._caution, self._pieces, subsets.choices)) if memory.adaptive else None
         self._hook: KeyHook | None = None
 
-    def _caution(self, piece: Piece, matches: list[Match]) -> Caution:
+    def _caution(self, piece: Piece, choice: Choice) -> Caution:
         return Caution(
-            [rival.piece.source for rival in rivals_among(self._model, piece, matches, Counter())], piece.text
+            _PRESSURE,
+            [rival.piece.source for rival in rivals_among(self._model, piece, choice.matches, Counter())],
+            piece.text,
         )
 
     @property
@@ -98,7 +101,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
             return scores
         queries = self._hook.keys[:, -1]  # Before the rivals run, since they may pass the same hook.
         if input_ids.shape[1] == self._skip and self._cautions:
-            self._guide = Contrast(self._subsets, self._model, self._model.network(), self._cautions, _PRESSURE)
+            self._guide = Contrast(self._subsets, self._model, self._network, self._cautions)
         base = Scores.of(scores, _CANDIDATES)
         sentences = np.arange(len(scores)) // (len(scores) // len(self._sources))
         written = input_ids[:, self._skip :].cpu().numpy()

@@ -10,6 +10,7 @@ import transformers
 from translate.models.alphabet import Alphabet
 from translate.models.codec import Source
 from translate.networks.interface import Tokens
+from translate.networks.logits import Logits, dense, without
 
 from .scores import Scores
 
@@ -72,20 +73,21 @@ class Rules:
         """What `generate` would hold before its first step."""
         return source.prefix[:1] if self._seq2seq else source.tokens + source.prefix
 
-    def score(self, logits: torch.Tensor, count: int, greedy: bool, beams: Sequence[History]) -> Scores:
+    def score(self, logits: Logits, count: int, greedy: bool, beams: Sequence[History]) -> Scores:
         """Apply the rules, and find each row's `count` best tokens. `beams` is empty if no rule needs them."""
         # Greedy search applies rules to raw logits. Beam search applies them after the softmax, and by
         # default does not share out the probability that they remove.
         afresh = greedy or bool(self._settings.renormalize_logits)
-        if beams and not greedy:
-            logits = logits.log_softmax(1)
-        for rows, history, processors in beams:
-            for processor in processors:
-                logits[rows] = processor(torch.from_numpy(self.alphabet.fed(history)).to(self._device), logits[rows])
+        if beams:
+            logits = dense(logits) if greedy else dense(logits).log_softmax(1)
+            for rows, history, processors in beams:
+                written = torch.from_numpy(self.alphabet.fed(history)).to(self._device)
+                for processor in processors:
+                    logits[rows] = processor(written, logits[rows])
         removed: np.ndarray | float = -np.inf
         if self._banned:
-            removed = removed if afresh else logits[:, self._banned].logsumexp(1).cpu().numpy()
-            logits[:, self._banned] = -torch.inf
+            logits, gone = without(logits, self._banned)
+            removed = removed if afresh else gone
         return Scores.of(logits, count, unknown=self.alphabet.unknown, normalize=afresh or not beams, removed=removed)
 
     def _ids(self, source: Source) -> torch.Tensor:

@@ -1,100 +1,165 @@
-"""Decoding many pieces in batches: read, retrieve, search."""
+"""What waits to be computed, and in which order.
 
-from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+A *task* is a generator that does one sentence's work. It yields an `Order` to have it decoded, or a `Chore` for
+other work of the network, and is sent the outcome. Like requests of all tasks are served together.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
-import torch
-
-from translate.models.model import Model, Piece
-from translate.networks.interface import Reading
-from translate.retrieval.contrast import Caution, Contrast, Pressure
-from translate.retrieval.matches import Match
+from translate.models.model import Piece
+from translate.retrieval.contrast import Caution
+from translate.retrieval.matches import Choice, Match
 from translate.retrieval.memory import Memory
-from translate.retrieval.subsets import Subsets
 
-from . import batches
-from .beam import Search
-from .decoder import Decoder
-from .guide import Guide
 from .hypotheses import Hypothesis
 
-_USUAL_BEAM = 5  # That `Model.batch_tokens` is for. Wider beams get smaller batches.
-_SUBSET_BYTES = {True: 512 << 20, False: 4 << 30}  # Of a batch, on a CPU or not. Usual batches take a tenth.
+T = TypeVar("T")
+FIRST, AGAIN, CHORE = range(3)  # Stages: a task's first order, its later ones, and its chores.
+
+
+class Order(NamedTuple):
+    piece: Piece
+    memory: Memory
+    caution: Caution | None = None
+    choice: Choice | None = None  # The stored pairs to search, if an earlier order has found them.
+
+    @property
+    def size(self) -> int:
+        return len(self.piece.source.tokens)
+
+    @property
+    def kind(self) -> Hashable:
+        return self.memory.kind, self.caution is None
 
 
 class Decoded(NamedTuple):
     hypotheses: list[Hypothesis]  # Best first.
-    subset: list[str]  # The ids of the pairs that were searched, nearest first.
-    matches: list[Match]  # The first of those as text.
-    coverage: float
+    choice: Choice
+
+    @property
+    def matches(self) -> list[Match]:
+        return self.choice.matches
+
+    @property
+    def coverage(self) -> float:
+        return self.choice.coverage
 
 
-@dataclass(frozen=True)
-class Schedule:
-    model: Model
-    memory: Memory
-    pieces: Sequence[Piece]
-    cautions: Sequence[Caution] | None = None  # One for each piece, on a further attempt.
-    pressure: Pressure = field(default_factory=Pressure)
+class Chore(NamedTuple):
+    kind: Callable[[list[Any]], list[Any]]  # Does many items at once. Equal ones are served together.
+    item: Any
+    size: int  # In tokens.
 
-    def run(self, overlap: bool | None = None) -> Iterator[tuple[int, Decoded]]:
-        """Yield each piece's index and output. With `overlap`, a thread prepares the next batch meanwhile."""
-        if overlap is None:  # A CPU has nothing idle, and MPS cannot be driven from two threads.
-            overlap = self.model.device.type == "cuda"
-        settings = self.memory.settings
-        tokens = settings.batch_tokens or self.model.batch_tokens * _USUAL_BEAM // max(_USUAL_BEAM, settings.beam)
-        lengths = [len(piece.source.tokens) for piece in self.pieces]
-        if overlap:
-            return self._overlapped(batches.by_length(lengths, tokens))
-        return batches.each(
-            lambda batch: self._search(batch, *self._prepare(batch)), lengths, tokens, self.model.device
-        )
 
-    def _overlapped(self, plan: list[list[int]]) -> Iterator[tuple[int, Decoded]]:
-        with ThreadPoolExecutor(1) as pool:
-            ready: dict[int, Future[tuple[Reading, Subsets | None]]] = {}
+Task = Generator[Order | Chore, Any, T]
 
-            def work(batch: list[int]) -> list[Decoded]:
-                # A half of a failed batch finds nothing ready, since the attempt took it.
-                return self._search(
-                    batch, *(ready.pop(batch[0]).result() if batch[0] in ready else self._prepare(batch))
-                )
 
-            for batch, following in zip(plan, [*plan[1:], None], strict=False):
-                if following:
-                    ready[following[0]] = pool.submit(self._prepare, following)
-                yield from zip(batch, batches.within_memory(work, batch), strict=True)
+@dataclass(eq=False)
+class Call:
+    """The tasks that one caller waits for."""
 
-    @torch.inference_mode()
-    def _prepare(self, batch: list[int]) -> tuple[Reading, Subsets | None]:
-        settings = self.memory.settings
-        reading = self.model.network(settings.fast).read([self.pieces[i].source.tokens for i in batch])
-        if settings.weight == 0:
-            return reading, None
-        texts = [self.pieces[i].text for i in batch]
-        limit = _SUBSET_BYTES[self.model.device.type == "cpu"] if len(batch) > 1 else None  # Past it, the batch halves.
-        return reading, self.memory.retrieve(texts, self.model.vectors(reading, texts), limit=limit)
+    results: list[Any]
+    open: int  # Tasks that have neither ended nor been dropped.
+    error: BaseException | None = None
+    ended: threading.Event = field(default_factory=threading.Event)
+    # Tickets by stage and then by kind.
+    waiting: dict[int, dict[Hashable, "deque[Ticket]"]] = field(default_factory=lambda: {s: {} for s in range(3)})
 
-    @torch.inference_mode()
-    def _search(self, batch: list[int], reading: Reading, subsets: Subsets | None) -> list[Decoded]:
-        settings = self.memory.settings
-        search = Search(
-            width=settings.beam,
-            length_penalty=settings.length_penalty,
-            prune=settings.fast,
-            length_ratio=self.memory.length_ratio,
-        )
-        network = self.model.network(settings.fast)
-        decoder, sources = Decoder(network), [self.pieces[i].source for i in batch]
-        guide: Guide | None = subsets
-        if subsets and self.cautions:
-            guide = Contrast(subsets, self.model, network, [self.cautions[i] for i in batch], self.pressure)
-        tickets = decoder.admit(reading, sources, rules=self.model.rules, search=search, guide=guide)
-        ended = decoder.finish()
-        if not subsets:
-            return [Decoded(ended[ticket], [], [], 0.0) for ticket in tickets]
-        return list(
-            map(Decoded, map(ended.__getitem__, tickets), subsets.ids, subsets.matches, subsets.coverage.tolist())
-        )
+
+class Ticket(NamedTuple):
+    call: Call
+    number: int
+    task: Task[Any]
+    request: Any  # The order or chore that it waits for.
+    stage: int
+
+
+class Agenda:
+    """May be used from any thread. The call with the fewest open tasks goes first, and its longest sentences."""
+
+    def __init__(self) -> None:
+        self.changed = threading.Condition()
+        self._calls: list[Call] = []
+
+    def add(self, tasks: Sequence[Task[Any]]) -> Call:
+        call = Call([None] * len(tasks), len(tasks))
+        tickets = [Ticket(call, number, task, next(task), FIRST) for number, task in enumerate(tasks)]
+        with self.changed:
+            self._calls += [call] if tasks else []
+            self.put(sorted(tickets, key=lambda ticket: -ticket.request.size))
+        return call
+
+    def put(self, tickets: Iterable[Ticket]) -> None:
+        with self.changed:
+            for ticket in tickets:
+                if ticket.call.error:
+                    self.drop(ticket)
+                else:
+                    ticket.call.waiting[ticket.stage].setdefault(ticket.request.kind, deque()).append(ticket)
+            self.changed.notify_all()
+
+    def answer(self, ticket: Ticket, outcome: Any) -> None:
+        """Let a task go on with the outcome of its request."""
+        try:
+            request = ticket.task.send(outcome)
+        except StopIteration as end:
+            ticket.call.results[ticket.number] = end.value
+            self.drop(ticket)
+        except Exception as error:
+            self.fail([ticket], error)
+        else:
+            self.put([ticket._replace(request=request, stage=CHORE if isinstance(request, Chore) else AGAIN)])
+
+    def drop(self, ticket: Ticket) -> None:
+        with self.changed:
+            ticket.call.open -= 1
+            if not ticket.call.open:
+                self._calls.remove(ticket.call)
+                ticket.call.ended.set()
+
+    def fail(self, tickets: Iterable[Ticket], error: BaseException) -> None:
+        for ticket in tickets:
+            self.cancel(ticket.call, error)
+            self.drop(ticket)
+
+    def cancel(self, call: Call, error: BaseException) -> None:
+        """Drop what waits. Whoever holds more of its tickets must drop those."""
+        with self.changed:
+            call.error = call.error or error
+            for queues in call.waiting.values():
+                while queues:
+                    for ticket in queues.popitem()[1]:
+                        self.drop(ticket)
+
+    def waits(self) -> bool:
+        with self.changed:
+            return any(any(call.waiting.values()) for call in self._calls)
+
+    def take(self, stage: int, most: Callable[[Any, int], int], least: int = 0) -> list[Ticket]:
+        """Tickets of one kind, with up to `most(a request, how many wait)` tokens or one sentence.
+
+        While a call has first orders waiting, its other requests wait until there are `least`.
+        """
+        with self.changed:
+            calls = sorted(self._calls, key=lambda call: call.open)
+            for call in calls:
+                for kind, queue in call.waiting[stage].items():
+                    if stage == FIRST or len(queue) >= least or not call.waiting[FIRST]:
+                        queues = [other.waiting[stage] for other in calls if kind in other.waiting[stage]]
+                        return _taken(queues, kind, most(queue[0].request, sum(len(own[kind]) for own in queues)))
+        return []
+
+
+def _taken(queues: list[dict[Hashable, "deque[Ticket]"]], kind: Hashable, room: int) -> list[Ticket]:
+    taken: list[Ticket] = []
+    for own in queues:
+        while own[kind] and (own[kind][0].request.size <= room or not taken):
+            taken.append(own[kind].popleft())
+            room -= taken[-1].request.size
+        if not own[kind]:
+            del own[kind]
+    return taken

@@ -7,14 +7,14 @@ import numpy as np
 import torch
 
 from translate.errors import ModelError
-from translate.networks.operators import summarize
+from translate.networks.logits import Logits, picked, summarize
 
 
 @dataclass(frozen=True)
 class Scores:
     """Base log-probabilities for R rows. Only the entries that are asked for are ever normalised."""
 
-    logits: torch.Tensor  # (R, V)
+    logits: Logits  # (R, V)
     norms: np.ndarray  # (R,)
     top: np.ndarray  # (R, C) log-probabilities, descending
     tokens: np.ndarray  # (R, C)
@@ -23,7 +23,7 @@ class Scores:
     @classmethod
     def of(
         cls,
-        logits: torch.Tensor,
+        logits: Logits,
         count: int = 1,
         *,
         unknown: int | None = None,
@@ -45,7 +45,7 @@ class Scores:
     def at(self, values: np.ndarray) -> np.ndarray:
         """(R, k) values -> their log-probabilities. Value -1 reads an arbitrary one."""
         spelled = values >= self.logits.shape[1]
-        at = np.arange(len(values))[:, None], np.where(spelled, self.unknown or 0, values)
-        picked = self.logits.numpy()[at] if self.logits.is_cpu else self.logits[at].cpu().numpy()
-        picked -= self.norms[:, None]
-        return picked if self.unknown is not None else np.where(spelled, -np.inf, picked)
+        if not spelled.any():
+            return picked(self.logits, values) - self.norms[:, None]
+        found = picked(self.logits, np.where(spelled, self.unknown or 0, values)) - self.norms[:, None]
+        return found if self.unknown is not None else np.where(spelled, -np.inf, found)

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from kvstore.kernels.compiling import kernel
 
 ROW, COLUMN, TOKEN = range(3)  # Of a pick. Its column is -1 where its token is forced.
 
@@ -16,7 +17,7 @@ class Policy(NamedTuple):
     reach: float  # A running beam is expected to grow to at most this many times its length.
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _offer(ranked: np.ndarray, picks: np.ndarray, total: float, row: int, column: int, token: int) -> None:
     """Insert a candidate into a sentence's descending list, unless it is there already."""
     for at in range(len(ranked)):
@@ -31,7 +32,7 @@ def _offer(ranked: np.ndarray, picks: np.ndarray, total: float, row: int, column
     ranked[at], picks[at, ROW], picks[at, COLUMN], picks[at, TOKEN] = total, row, column, token
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _finish(finished: np.ndarray, score: float) -> bool:
     """Record an ended hypothesis; return whether it is among the sentence's best."""
     at = len(finished) - 1
@@ -44,7 +45,7 @@ def _finish(finished: np.ndarray, score: float) -> bool:
     return True
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _is_open(finished: np.ndarray, leader: float, length: int, limit: float, penalty: float) -> bool:
     """Whether the best running sum may still lead to a better translation."""
     if leader / length**penalty <= finished[-1]:
@@ -53,7 +54,7 @@ def _is_open(finished: np.ndarray, leader: float, length: int, limit: float, pen
     return leader > 0 or leader / (limit if penalty > 0 else length) ** penalty > finished[0]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def advance(
     tokens: np.ndarray,  # (R, C); of two entries for one token, the first counts.
     gains: np.ndarray,  # (R, C) log-probabilities

@@ -14,6 +14,7 @@ from translate.decoding import batches
 from translate.decoding.guide import Neighbours
 from translate.metadata import Calibration, Metadata, Terms, Tuned
 from translate.models.model import Model
+from translate.networks.interface import Network
 from translate.pairs import Owner, unused
 from translate.progress import Progress
 from translate.retrieval.combiner import Combiner
@@ -21,6 +22,7 @@ from translate.retrieval.memory import Memory
 from translate.retrieval.mixing import Evidence, Mixer
 from translate.settings import Settings
 
+from . import shortcuts
 from .observation import Observation
 from .training import Sample, train
 
@@ -100,10 +102,11 @@ def refresh(store: kvstore.Store, model: Model, progress: Progress, tags: Owners
         if metadata.settings or (size := len(view)) < max(1, 2 * metadata.calibration.sentences):
             return
         examples, memory = held_out(view), Memory(view, Settings(all_tags=True), model.device, model)
+        sketch = shortcuts.sketch(model, [example[:2] for example in examples])
         (trial,) = trials(model, [memory], examples, _MIXER_TOKENS, progress)
     taught = lessons(model, [example[:2] for example in examples[:_RATIO_PAIRS]])
     ratio = np.median([len(lesson.values) / max(1, lesson.source.size) for lesson in taught])
-    save(store, trial.fit(), length_ratio=round(float(ratio), 3), size=size)
+    save(store, trial.fit(), length_ratio=round(float(ratio), 3), size=size, sketch=sketch)
     fit_combiner(store, model, examples, progress, tags)
 
 
@@ -124,12 +127,24 @@ def fit_combiner(
 
 
 def save(
-    store: kvstore.Store, mixer: Mixer, *, settings: Tuned | None = None, length_ratio: float = 0.0, size: int = 0
+    store: kvstore.Store,
+    mixer: Mixer,
+    *,
+    settings: Tuned | None = None,
+    length_ratio: float = 0.0,
+    size: int = 0,
+    sketch: str | None = None,
 ) -> None:
     """Record a fit. What is not given stays as it was."""
     with store.writer(timeout=None) as writer:
         old = Metadata.read(store)
-        fitted = Calibration(size or len(store), mixer.scale, mixer.terms, length_ratio or old.calibration.length_ratio)
+        fitted = Calibration(
+            size or len(store),
+            mixer.scale,
+            mixer.terms,
+            length_ratio or old.calibration.length_ratio,
+            sketch=sketch or old.calibration.sketch,
+        )
         replace(old, calibration=fitted, settings=settings or old.settings).write(store, writer)
 
 
@@ -149,25 +164,28 @@ def trials(
     """One trial for each memory, on the first examples that fill `tokens`."""
     parts = [
         [Trial.of(seen, seen.evidence(memory, exclude)) for memory in memories]
-        for seen, exclude in _observations(model, examples, tokens, progress)
+        for seen, exclude in _observations(model, memories[0].network, examples, tokens, progress)
     ]
     return [Trial.joined(column) for column in zip(*parts, strict=True)]
 
 
 def sample(model: Model, memory: Memory, examples: Sequence[Example], tokens: int, progress: Progress) -> Sample:
     """What the combiner learns from, on the first examples that fill `tokens`."""
-    observations = _observations(model, examples, tokens, progress)
+    observations = _observations(model, memory.network, examples, tokens, progress)
     return Sample.joined(
         [Sample.of(seen, memory.retrieve(seen.texts, seen.vectors, ids)) for seen, ids in observations]
     )
 
 
 def _observations(
-    model: Model, examples: Sequence[Example], tokens: int, progress: Progress
+    model: Model, network: Network, examples: Sequence[Example], tokens: int, progress: Progress
 ) -> Iterator[tuple[Observation, list[Collection[str]]]]:
     taught = lessons(model, [(example.source, example.target) for example in examples])
     taught = taught[: np.searchsorted(np.cumsum([len(lesson.values) for lesson in taught]), tokens) + 1]
     done = 0
     for batch in batches.by_length(sizes(taught), SCORED_TOKENS):
-        yield (Observation.of(model, [taught[i] for i in batch]), [examples[taught[i].pair].exclude for i in batch])
+        yield (
+            Observation.of(model, network, [taught[i] for i in batch]),
+            [examples[taught[i].pair].exclude for i in batch],
+        )
         progress("Calibrating", done := done + len(batch), len(taught))

@@ -9,6 +9,7 @@ import torch
 from translate.building.teaching import Lesson, scores
 from translate.decoding.guide import Rows
 from translate.models.model import Model
+from translate.networks.interface import Network
 from translate.retrieval.memory import Memory
 from translate.retrieval.mixing import Evidence
 
@@ -23,9 +24,9 @@ class Observation(NamedTuple):
 
     @classmethod
     @torch.inference_mode()
-    def of(cls, model: Model, lessons: Sequence[Lesson]) -> "Observation":
+    def of(cls, model: Model, network: Network, lessons: Sequence[Lesson]) -> "Observation":
         texts = [lesson.text for lesson in lessons]
-        reading = model.network().read([lesson.source.tokens for lesson in lessons])
+        reading = network.read([lesson.source.tokens for lesson in lessons])
         vectors = model.vectors(reading, texts)
         targets = [lesson.values for lesson in lessons]
         rows = Rows.forced(targets, *scores(model, reading, lessons))

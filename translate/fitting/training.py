@@ -25,11 +25,11 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, seen: Observation, subsets: Subsets) -> "Sample":
-        assert subsets.features
+        assert subsets.correction
         ballot = subsets.plain_ballot(seen.rows)
         with np.errstate(divide="ignore"):
             odds = np.log(ballot.odds).clip(_NEVER).astype(np.float32)
-        features = subsets.features(seen.rows, ballot).astype(np.float16)
+        features = subsets.correction.features(seen.rows, ballot).astype(np.float16)
         arrays = features, odds, ballot.neighbours.values == seen.targets[:, None], seen.base.clip(_NEVER)
         return cls._make(map(torch.from_numpy, arrays))
 

@@ -63,7 +63,7 @@ class LanguageModel:
 
     def __init__(self, store: kvstore.Store, checkpoint: Checkpoint) -> None:
         self.store, self._passages, self._fingerprint = store, Passages(checkpoint), checkpoint.fingerprint
-        end, size = checkpoint.tokenizer.eos_token_id, len(checkpoint.module.get_output_embeddings().weight)
+        end, size = checkpoint.tokenizer.eos_token_id, checkpoint.vocabulary
         self._rules = Rules(
             transformers.GenerationConfig(),  # Text is drawn from the very distribution that `perplexity` scores.
             ends=[] if end is None else [end],

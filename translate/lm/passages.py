@@ -4,7 +4,7 @@ import collections
 import itertools
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,7 +18,6 @@ from translate.errors import InputError, ModelError
 from translate.fitting.observation import Observation
 from translate.formats import read_lines
 from translate.models.checkpoint import Checkpoint
-from translate.networks.generic import GenericNetwork
 from translate.networks.interface import Tokens
 from translate.progress import Progress
 
@@ -49,7 +48,7 @@ class Passages:
         if checkpoint.seq2seq:
             raise ModelError(f"{checkpoint.fingerprint.name} is not a causal language model; try distilgpt2.")
         self.tokenizer, self.device = checkpoint.tokenizer, checkpoint.device
-        self.network, self._tokenizing = cast(GenericNetwork, checkpoint.network()), checkpoint.tokenizing
+        self.network, self._tokenizing = checkpoint.generic(self.device, checkpoint.module.dtype), checkpoint.tokenizing
         self.start = next(t for t in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if t is not None)
         self.longest, self._dim = checkpoint.context, checkpoint.dim
         self._context = min(_WINDOW, self.longest) // 4

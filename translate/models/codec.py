@@ -31,14 +31,14 @@ class Source(NamedTuple):
 
 class Codec:
     def __init__(self, checkpoint: Checkpoint, recipe: Recipe) -> None:
-        module, family = checkpoint.module, checkpoint.family
+        family = checkpoint.family
         self.tokenizer, language = prompts.tokenizer_for(checkpoint, recipe.source_lang, recipe.target_lang)
         self._before, _, self._after = recipe.prompt.partition(prompts.SLOT)
         self._seq2seq, self._target_limit = checkpoint.seq2seq, checkpoint.target_limit
         self._target_tokenizer = _reversed(self.tokenizer) if family.moses else self.tokenizer
         self.special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
         self._lock = checkpoint.tokenizing
-        settings = module.generation_config
+        settings = checkpoint.generation
         ends = settings.eos_token_id if settings.eos_token_id is not None else self.tokenizer.eos_token_id
         self.ends: Tokens = [ends] if isinstance(ends, int) else list(ends or [])
         self._end = self.tokenizer.eos_token_id if self.tokenizer.eos_token_id in self.ends else None
@@ -46,8 +46,7 @@ class Codec:
         self._decoding = {} if recipe.raw else {"clean_up_tokenization_spaces": False}
         self._raw, self._target_lang = recipe.raw, recipe.target_lang
         self._lacks = functools.cache(self._is_unknown)
-        size = len(module.get_output_embeddings().weight)
-        self.alphabet = Alphabet(size, self._target_tokenizer.unk_token_id, ends_words=family.moses)
+        self.alphabet = Alphabet(checkpoint.vocabulary, self._target_tokenizer.unk_token_id, ends_words=family.moses)
         self._lead: Tokens = []
         self._space = ""
         self._by_line = False

@@ -10,8 +10,10 @@ import torch
 
 from translate.decoding.rules import Rules
 from translate.errors import InputError, ModelError
-from translate.metadata import AVGENC, RAW, TREATMENT, Recipe
+from translate.metadata import AVGENC, RAW, TREATMENT, Precision, Recipe, unpacked
+from translate.networks.cpu.head import Sketch
 from translate.networks.interface import Network, Reading, Tokens
+from translate.networks.tuned import TunedNetwork
 from translate.text import Masked, Masker
 
 from .checkpoint import Checkpoint, absolute, pretrained
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 # Source tokens in a batch, by whether it runs on a CPU and on the tuned step. A CPU gains nothing from more, 12,000
 # is the paper's, and the generic step needs room to copy its cache.
 _BATCH_TOKENS = {(True, True): 2048, (True, False): 1024, (False, True): 12_000, (False, False): 4096}
+_KNOWN_WORDS = 100_000
 _encoding = threading.Lock()  # A sentence encoder's tokenizer serves one thread at a time.
 
 
@@ -48,14 +51,16 @@ class Model:
         self.checkpoint, self.recipe, self.device, self._generic = checkpoint, recipe, checkpoint.device, generic
         self.codec = Codec(checkpoint, recipe)
         self.rules = Rules(
-            checkpoint.module.generation_config,
+            checkpoint.generation,
             ends=self.codec.ends,
             alphabet=self.codec.alphabet,
             seq2seq=checkpoint.seq2seq,
             device=self.device,
         )
         self.masker = None if recipe.raw else Masker(self.codec.writable, self.codec.special)
-        self.batch_tokens = _BATCH_TOKENS[self.device.type == "cpu", bool(checkpoint.family.layout) and not generic]
+        self.batch_tokens = _BATCH_TOKENS[self.device.type == "cpu", checkpoint.tuned and not generic]
+        self._screened, self._screening = functools.lru_cache(maxsize=1)(_screened), threading.Lock()
+        self._words: dict[str, Tokens] = {}
 
     @classmethod
     def new(
@@ -83,8 +88,12 @@ class Model:
         """Use the recipe's checkpoint, or its copy at `name`."""
         return cls(Checkpoint.matching(recipe.fingerprint, name, device), recipe, generic=generic)
 
-    def network(self, int8: bool = False) -> Network:
-        return self.checkpoint.network(int8=int8, generic=self._generic)
+    def network(self, precision: Precision | None = None, sketch: str | None = None) -> Network:
+        """By default in the recipe's precision on a CPU, and in 16 bits elsewhere."""
+        usual = self.recipe.precision or "float32" if self.device.type == "cpu" else "int8"
+        network = self.checkpoint.network(precision or usual, self._generic)
+        with self._screening:
+            return self._screened(network, sketch) if sketch and isinstance(network, TunedNetwork) else network
 
     def piece(self, text: str) -> Piece:
         """Mask and tokenize a text, which need not fit."""
@@ -95,6 +104,15 @@ class Model:
         """The tokens that would copy each source into a translation."""
         rows = self.codec.targets([self.masker.mask(text).text if self.masker else text for text in texts])
         return [row[:-1] for row in rows]
+
+    def copies(self, texts: Sequence[str]) -> list[Tokens]:
+        """Nearly `as_targets`, and far quicker on much text: each word is taken by itself, and remembered."""
+        known = self._words = self._words if len(self._words) < _KNOWN_WORDS else {}
+        words = [text.split() for text in texts]
+        new = list({word for own in words for word in own if word not in known})
+        seen = [word if word.isalpha() or not self.masker else self.masker.mask(word).text for word in new]
+        known.update(zip(new, (row[:-1] for row in self.codec.targets([f" {word}" for word in seen])), strict=True))
+        return [[token for word in own for token in known[word]] for own in words]
 
     def fits(self, piece: Piece) -> bool:
         return len(piece.source.tokens) <= self.checkpoint.source_limit
@@ -113,6 +131,10 @@ class Model:
             return reading.vectors.cpu().numpy()
         with _encoding:
             return sentence_encoder(self.recipe.encoder, self.device).encode(list(texts), show_progress_bar=False)
+
+
+def _screened(network: TunedNetwork, sketch: str) -> TunedNetwork:
+    return network.screened(Sketch.of(unpacked(sketch).reshape(-1, network.dim)))
 
 
 @functools.lru_cache(maxsize=1)

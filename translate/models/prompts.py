@@ -16,7 +16,7 @@ _ALIASES: dict[str | None, str] = {"nb": "no", "pbt": "ps", "fil": "tl"}  # Mode
 
 def prompt_for(checkpoint: Checkpoint, source_lang: str, target_lang: str, given: str | None) -> str:
     """Return the text around each source, after checking that the model has the language pair."""
-    config, tokenizer, name = checkpoint.module.config, checkpoint.tokenizer, checkpoint.fingerprint.name
+    config, tokenizer, name = checkpoint.config, checkpoint.tokenizer, checkpoint.fingerprint.name
     style = checkpoint.family.languages
     source, target = _language(source_lang), _language(target_lang)
     if given is not None:

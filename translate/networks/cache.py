@@ -1,8 +1,8 @@
 """Attention keys and values that are written once and then shared, by row number, among the beams that need them."""
 
 import numpy as np
-import torch
-from numba import njit
+
+from kvstore.kernels.compiling import kernel
 
 from .operators import TorchOperators
 
@@ -11,9 +11,9 @@ class Cache:
     """G sequences, each a list of rows in one pool. A row that no sequence lists is free."""
 
     def __init__(self, ops: TorchOperators, layers: int, width: int) -> None:
-        self.table = np.zeros((0, 0), np.int64)  # (G, T); entries past a sequence's length are 0.
+        self.table = np.zeros((0, 0), np.int64)  # (G, T); entries past a sequence's length mean nothing.
         self.lengths = np.zeros(0, np.int64)  # (G,)
-        self.layers = [ops.empty(0, width) for _ in range(layers)]  # Each (capacity, width)
+        self.layers = [ops.pool(0, width) for _ in range(layers)]  # Each (capacity, width)
         self._ops = ops
 
     def used(self) -> np.ndarray:
@@ -24,12 +24,27 @@ class Cache:
         """Add empty sequences."""
         self.table, self.lengths = np.pad(self.table, ((0, count), (0, 0))), np.pad(self.lengths, (0, count))
 
-    def extend(self, sequences: np.ndarray) -> torch.Tensor:
+    def extend(self, sequences: np.ndarray) -> np.ndarray:
         """Give each of these sequences, which may repeat, one more row. Returns the rows, for the caller to fill."""
         self.table, self.lengths, rows = _extended(self.table, self.lengths, len(self.layers[0]), sequences)
         if rows[-1] >= len(self.layers[0]):
             self.reserve(max(2 * len(self.layers[0]), rows[-1] + 1))
-        return self._ops.tensor(rows)
+        return rows
+
+    def adopt(self, other: "Cache") -> None:
+        """Add copies of another cache's sequences, which go on sharing their rows."""
+        if not len(self.lengths):
+            self.table, self.lengths, self.layers = other.table, other.lengths, other.layers
+            return
+        theirs = np.flatnonzero(other.used())
+        self.reserve(int(self.used().sum()) + len(theirs))
+        renamed = np.zeros(len(other.layers[0]), np.int64)
+        renamed[theirs] = ours = np.flatnonzero(~self.used())[: len(theirs)]
+        for pool, source in zip(self.layers, other.layers, strict=True):
+            pool[self._ops.indices(ours)] = source[self._ops.indices(theirs)]
+        longest, tables = max(self.table.shape[1], other.table.shape[1]), (self.table, renamed[other.table])
+        self.table = np.concatenate([np.pad(table, ((0, 0), (0, longest - table.shape[1]))) for table in tables])
+        self.lengths = np.append(self.lengths, other.lengths)
 
     def keep(self, sequences: np.ndarray) -> None:
         self.lengths = self.lengths[sequences]
@@ -39,11 +54,11 @@ class Cache:
         """Have at least so many rows. A CPU pays only for those that get written."""
         if capacity > (size := len(self.layers[0])):
             for number, old in enumerate(self.layers):
-                self.layers[number] = self._ops.empty(capacity, old.shape[1])
+                self.layers[number] = self._ops.pool(capacity, old.shape[1])
                 self.layers[number][:size] = old
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _used(table: np.ndarray, lengths: np.ndarray, capacity: int) -> np.ndarray:
     used = np.zeros(capacity, np.bool_)
     for sequence, length in enumerate(lengths):
@@ -52,7 +67,7 @@ def _used(table: np.ndarray, lengths: np.ndarray, capacity: int) -> np.ndarray:
     return used
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _extended(
     table: np.ndarray, lengths: np.ndarray, capacity: int, sequences: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

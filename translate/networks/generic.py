@@ -46,19 +46,19 @@ class KeyHook:
 
 def packed(module: PreTrainedModel, int8: bool = False) -> PreTrainedModel:
     """On a CPU, a twin of the module whose linear layers use our matrix product. Elsewhere the module itself."""
-    if module.device.type != "cpu" or module.num_parameters() > _MOST_PACKED:
+    if module.device.type != "cpu" or module.dtype != torch.float32 or module.num_parameters() > _MOST_PACKED:
         return module
     twin = copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
     for layer in twin.modules():
         if isinstance(layer, torch.nn.Linear | Conv1D):
             weight = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-            linear = CpuOperators(head_size=0, int8=int8).linear(weight, layer.bias)
+            linear = CpuOperators(int8).linear(weight, layer.bias)
             layer.forward = functools.partial(_by_rows, linear)  # type: ignore[method-assign]
     return twin
 
 
 def _by_rows(linear: Operator, x: torch.Tensor) -> torch.Tensor:
-    return linear(x.flatten(0, -2).contiguous()).unflatten(0, x.shape[:-1])
+    return torch.from_numpy(linear(x.flatten(0, -2).contiguous().numpy())).unflatten(0, x.shape[:-1])
 
 
 class GenericNetwork:

@@ -6,15 +6,19 @@ from typing import Protocol
 import numpy as np
 import torch
 
+from .logits import Logits
+
 Tokens = list[int]
 
 
 class Reading(Protocol):
     """A batch of sources that the network has read. Either `force` it once, or admit it to a `Stepper`."""
 
-    vectors: torch.Tensor  # (B, D) float32: the mean of the last encoder layer (AvgEnc).
+    @property
+    def vectors(self) -> torch.Tensor:
+        """(B, D) float32: the mean of the last encoder layer (AvgEnc)."""
 
-    def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, Logits | None]:
         """Teacher-force each sentence's decoder inputs; return packed keys (R, D) and, if asked, logits (R, V)."""
 
 
@@ -24,8 +28,8 @@ class Stepper(Protocol):
     def admit(self, reading: Reading) -> None:
         """Add an empty row for each source, after the present rows."""
 
-    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        """Extend each row by its token; return queries (R, D), and logits (R, V) that the next step may overwrite."""
+    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, Logits]:
+        """Extend each row by its token; return queries (R, D), and logits (R, V)."""
 
     def keep(self, rows: np.ndarray) -> None:
         """Go on with copies of these rows, in the order of their sources, and free what only the others needed."""

@@ -1,4 +1,7 @@
-"""The operators of the tuned step: plain torch for any device, and a CPU set on our kernels."""
+"""The operators of the tuned step: plain torch for any device, and a CPU set on our kernels.
+
+Each set has its own kind of `Array` for activations, since making a tensor takes longer than a small kernel.
+"""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,12 +11,15 @@ import torch
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from kvstore.kernels import parallel, simd
+from kvstore.kernels import parallel
+from kvstore.kernels.compiling import features
 
 from .cpu import kernels
-from .cpu.matmul import PANEL, PackedLinear
+from .cpu.head import Head
+from .cpu.matmul import Bytes, PackedLinear
 
-Operator = Callable[..., torch.Tensor]
+Array = Any
+Operator = Callable[..., Array]
 _NOTHING = np.zeros((0, 0), np.float32)
 # Not cuDNN, which plans afresh for each shape, and ours change at every step.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -32,103 +38,169 @@ class TorchOperators:
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
 
-    def tensor(self, array: np.ndarray) -> torch.Tensor:
+    def array(self, weight: torch.Tensor) -> Array:
+        return weight.to(self.device, self.dtype)
+
+    def indices(self, array: np.ndarray) -> Array:
         return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
 
-    def empty(self, *shape: int) -> torch.Tensor:
-        return torch.empty(shape, device=self.device, dtype=self.dtype)
+    def tensor(self, x: Array) -> torch.Tensor:
+        return x
 
-    def scatter(self, target: torch.Tensor, rows: torch.Tensor, x: torch.Tensor) -> None:
-        target.index_copy_(0, rows, x)
+    def pool(self, rows: int, width: int) -> Array:
+        """Room for attention's keys and values."""
+        return torch.empty(rows, width, device=self.device, dtype=self.dtype)
+
+    def pooled(self, x: Array) -> Array:
+        """Keys and values as a pool holds them."""
+        return x
+
+    def scatter(self, pool: Array, rows: Array, x: Array) -> None:
+        pool.index_copy_(0, rows, x)
+
+    def table(self, weight: torch.Tensor) -> Operator:
+        """Return `f(indices, scale)`, which looks up rows."""
+        rows = self.array(weight)
+        return lambda at, scale=1.0: rows.index_select(0, at).mul_(scale)
 
     def linear(self, weight: torch.Tensor, bias: torch.Tensor | None) -> Operator:
-        def apply(
-            x: torch.Tensor, relu: bool = False, residual: torch.Tensor | None = None, out: torch.Tensor | None = None
-        ) -> torch.Tensor:
-            y = torch.mm(x, weight.T, out=out) if bias is None else torch.addmm(bias, x, weight.T, out=out)
+        matrix, shift = self.array(weight).T, None if bias is None else self.array(bias)
+
+        def apply(x: Array, relu: bool = False, residual: Array | None = None) -> Array:
+            y = torch.mm(x, matrix) if shift is None else torch.addmm(shift, x, matrix)
             y = y if residual is None else y.add_(residual)
             return y.relu_() if relu else y
 
         return apply
 
+    def head(self, weight: torch.Tensor, bias: torch.Tensor | None) -> Callable[[Array], torch.Tensor]:
+        """The output projection, to float32."""
+        linear = self.linear(weight, bias)
+        return lambda states: self.tensor(linear(states)).float()
+
+    def activation(self, function: Callable[[torch.Tensor], torch.Tensor]) -> Operator:
+        return function
+
     def norm(self, weight: torch.Tensor, bias: torch.Tensor | None, eps: float) -> Operator:
         """Layer norm, or RMS norm where there is no bias."""
+        gain = self.array(weight)
         if bias is None:
-            return lambda x: functional.rms_norm(x, weight.shape, weight, eps)
-        return lambda x: functional.layer_norm(x, weight.shape, weight, bias, eps)
+            return lambda x: functional.rms_norm(x, gain.shape, gain, eps)
+        shift = self.array(bias)
+        return lambda x: functional.layer_norm(x, gain.shape, gain, shift, eps)
 
-    def attention(self, sight: Sight, heads: int, bias: torch.Tensor | None) -> Operator:
-        """Return `f(queries (R, I), entries (rows, 2 I))`, for all layers. `bias` is (offsets, heads), centred."""
+    def turn(self, x: Array, heads: int, angles: Array, positions: Array) -> None:
+        """Rotary positions on the first `heads` heads of each row. `angles` is (T, 2, head size / 2)."""
+        cos, sin = angles[positions][:, None].unbind(2)
+        halves = x[:, : 2 * heads * angles.shape[2]].unflatten(1, (heads, 2, -1))
+        first, second = halves.unbind(2)
+        halves.copy_(torch.stack([first * cos - second * sin, second * cos + first * sin], 2))
+
+    def bias(self, by_offset: torch.Tensor) -> Array:
+        """For `attention`, from (2 T - 1, heads): what a key's offset from the query adds to its score."""
+        return self.array(by_offset)
+
+    def attention(self, sight: Sight, heads: int, bias: Array | None) -> Operator:
+        """Return `f(queries (R, I), pool)`, for all layers."""
         slots = np.arange(len(sight.groups)) - np.searchsorted(sight.groups, sight.groups)
         rows = np.zeros((len(sight.table), slots.max() + 1), np.int64)  # (G, Q); padding repeats row 0.
         rows[sight.groups, slots] = np.arange(len(slots))
-        back = self.tensor(sight.groups * rows.shape[1] + slots)
-        index, padded, counts = map(self.tensor, (sight.table, rows, sight.counts[rows]))
+        back = self.indices(sight.groups * rows.shape[1] + slots)
+        index, padded, counts = map(self.indices, (sight.table, rows, sight.counts[rows]))
         keys = torch.arange(index.shape[1], device=self.device)
         mask = keys < counts[:, None, :, None]  # (G, 1, Q, T)
         if bias is not None:
-            offsets = len(bias) // 2 + keys - self.tensor(sight.positions[rows])[..., None]
+            offsets = len(bias) // 2 + keys - self.indices(sight.positions[rows])[..., None]
             mask = bias[offsets].permute(0, 3, 1, 2).masked_fill(~mask, -torch.inf).contiguous()
 
-        def apply(queries: torch.Tensor, entries: torch.Tensor) -> torch.Tensor:
+        def apply(queries: Array, pool: Array) -> Array:
             q = queries[padded].unflatten(2, (heads, -1)).transpose(1, 2)  # (G, H, Q, I/H)
-            k, v = entries[index].unflatten(2, (2, heads, -1)).permute(2, 0, 3, 1, 4)  # (G, H, T, I/H)
+            k, v = pool[index].unflatten(2, (2, -1, q.shape[3])).permute(2, 0, 3, 1, 4)  # (G, H or fewer, T, I/H)
             with sdpa_kernel(_ATTENTION):
-                mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0)
+                mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0, enable_gqa=k.shape[1] < heads)
             return mixed.transpose(1, 2).reshape(-1, queries.shape[1])[back]
 
         return apply
 
 
 class CpuOperators(TorchOperators):
-    """Float32 on the CPU. Shapes too odd for a kernel fall to the plain operator."""
+    """On NumPy arrays of float32. With `int8`, products are in 8 bits, and tables and pools in float16."""
 
-    def __init__(self, head_size: int, int8: bool) -> None:
+    def __init__(self, int8: bool) -> None:
         super().__init__(torch.device("cpu"), torch.float32)
-        self._head_size, self._int8 = head_size, int8
+        self._int8, self._stored = int8, np.uint16 if int8 and "half" in features() else np.float32
 
-    def empty(self, *shape: int) -> torch.Tensor:
-        return torch.from_numpy(np.empty(shape, np.float32))  # NumPy asks for huge pages.
+    def array(self, weight: torch.Tensor) -> Array:
+        return weight.to(self.dtype, copy=True, memory_format=torch.contiguous_format).numpy()
 
-    def scatter(self, target: torch.Tensor, rows: torch.Tensor, x: torch.Tensor) -> None:
-        target.numpy()[rows.numpy()] = x.numpy()  # NumPy copies whole rows, and torch single numbers.
+    def indices(self, array: np.ndarray) -> Array:
+        return array
+
+    def tensor(self, x: Array) -> torch.Tensor:
+        return torch.from_numpy(x)
+
+    def pool(self, rows: int, width: int) -> Array:
+        room = np.empty(rows * width + 64, self._stored)  # NumPy asks for huge pages, but does not align.
+        return room[-room.ctypes.data % 64 // room.itemsize :][: rows * width].reshape(rows, width)
+
+    def pooled(self, x: Array) -> Array:
+        if x.dtype == self._stored:
+            return x
+        kernels.scatter(pool := self.pool(*x.shape), np.arange(len(x)), x)
+        return pool
+
+    def scatter(self, pool: Array, rows: Array, x: Array) -> None:
+        kernels.scatter(pool, rows, x)
+
+    def table(self, weight: torch.Tensor) -> Operator:
+        rows = self.array(weight) if self._stored == np.float32 else self.pooled(_view(weight))
+
+        def apply(at: Array, scale: float = 1.0) -> Array:
+            if at.max() >= len(rows):
+                raise IndexError(f"Row {at.max()} of a table of {len(rows)}.")
+            kernels.gather(rows, at, float(scale), out := np.empty((len(at), rows.shape[1]), np.float32))
+            return out
+
+        return apply
 
     def linear(self, weight: torch.Tensor, bias: torch.Tensor | None) -> Operator:
-        if len(weight) < PANEL or weight.shape[1] % 2:
-            return super().linear(weight, bias)
-        return PackedLinear(weight, bias, self._int8)
+        return PackedLinear(Bytes.of(_view(weight)) if self._int8 else _view(weight), _view(bias))
+
+    def head(self, weight: torch.Tensor, bias: torch.Tensor | None) -> Callable[[Array], torch.Tensor]:
+        if not self._int8:
+            return super().head(weight, bias)
+        return Head(_view(weight), None if bias is None else self.array(bias))
+
+    def activation(self, function: Callable[[torch.Tensor], torch.Tensor]) -> Operator:
+        return lambda x: function(torch.from_numpy(x)).numpy()
 
     def norm(self, weight: torch.Tensor, bias: torch.Tensor | None, eps: float) -> Operator:
-        gain, shift = weight.numpy(), _NOTHING.ravel() if bias is None else bias.numpy()
+        gain, shift = self.array(weight), _NOTHING.ravel() if bias is None else self.array(bias)
 
-        def apply(x: torch.Tensor) -> torch.Tensor:
-            rows = x.numpy()
-            kernels.normalize(rows, gain, shift, eps, out := np.empty_like(rows))
-            return torch.from_numpy(out)
-
-        return apply
-
-    def attention(self, sight: Sight, heads: int, bias: torch.Tensor | None) -> Operator:
-        if self._head_size % simd.LANES:
-            return super().attention(sight, heads, bias)
-        fixed: tuple[Any, ...] = *sight, _NOTHING if bias is None else bias.numpy()
-
-        def apply(queries: torch.Tensor, entries: torch.Tensor) -> torch.Tensor:
-            rows = queries.numpy()
-            out = np.empty_like(rows)
-            parallel.run(kernels.attend, kernels.attend_parallel, len(out), heads, rows, entries.numpy(), *fixed, out)
-            return torch.from_numpy(out)
+        def apply(x: Array) -> Array:
+            kernels.normalize(x, gain, shift, eps, out := np.empty_like(x))
+            return out
 
         return apply
 
+    def turn(self, x: Array, heads: int, angles: Array, positions: Array) -> None:
+        kernels.turn(x, heads, angles, positions)
 
-def summarize(logits: torch.Tensor, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(R, V) float32 -> log-sum-exp (R,), and the `count` largest logits and their tokens (R, count)."""
-    if not logits.is_cpu:
-        largest, picks = logits.topk(min(count, logits.shape[1]))
-        return logits.logsumexp(1).cpu().numpy(), largest.cpu().numpy(), picks.cpu().numpy()
-    rows = np.ascontiguousarray(logits.numpy())
-    norms, top = np.empty(len(rows), np.float32), np.full((len(rows), count), -np.inf, np.float32)
-    tokens = np.zeros(top.shape, np.int64)
-    parallel.run(kernels.summarize, kernels.summarize_parallel, len(rows), rows, norms, top, tokens)
-    return norms, top, tokens
+    def bias(self, by_offset: torch.Tensor) -> Array:
+        return self.array(functional.pad(by_offset.T, (0, kernels.BIAS_MARGIN)))
+
+    def attention(self, sight: Sight, heads: int, bias: Array | None) -> Operator:
+        fixed: tuple[Any, ...] = *sight, _NOTHING if bias is None else bias
+        shares = int(sight.counts.sum()) // 64  # Less is not worth a thread.
+
+        def apply(queries: Array, pool: Array) -> Array:
+            out = np.empty_like(queries)
+            parallel.run(kernels.attend, kernels.attend_parallel, shares, heads, queries, pool, *fixed, out)
+            return out
+
+        return apply
+
+
+def _view(weight: torch.Tensor | None) -> Any:
+    """A float32 array that may share the tensor's memory."""
+    return None if weight is None else weight.float().contiguous().numpy()

@@ -1,21 +1,23 @@
-"""The tuned step: one encoder-decoder Transformer over packed rows, with no padding.
+"""The tuned step: one Transformer, with or without an encoder, over packed rows with no padding.
 
 A beam is a list of cache rows, so reordering beams copies indices, and all beams of a sentence read one copy of its
 source's keys and values.
 """
 
+import copy
 import itertools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from transformers import PreTrainedModel
 
 from . import weights
 from .cache import Cache
+from .cpu.head import Head, Screen, Sketch
 from .interface import Reading, Tokens
-from .operators import CpuOperators, Sight, TorchOperators
+from .logits import Logits
+from .operators import Array, Sight, TorchOperators
 from .weights import Layer, Stack
 
 _ROWS_PER_SOURCE_TOKEN = 4  # Of the self-attention cache. Seldom outgrown at beam 5, since beams share their past.
@@ -25,37 +27,54 @@ class _Context(NamedTuple):
     """What one kind of attention reads."""
 
     sight: Sight
-    # Given a layer's number and its normalised input, returns the keys and values that `sight` indexes.
-    entries: Callable[[int, torch.Tensor], torch.Tensor]
+    # Given a layer's number and, for self-attention, its new keys and values, returns those that `sight` indexes.
+    pool: Callable[[int, Array], Array]
 
 
 class TunedNetwork:
-    def __init__(
-        self, module: PreTrainedModel, longest: int, *, int8: bool = False, ops: TorchOperators | None = None
-    ) -> None:
-        if ops is None and module.device.type == "cpu":
-            ops = CpuOperators(weights.head_size(module.config), int8)
-        self.ops = ops or TorchOperators(module.device, module.dtype)
-        self.encoder, self.decoder, self.head = weights.read(module, self.ops, longest)
+    def __init__(self, config: Any, tensors: Mapping[str, torch.Tensor], ops: TorchOperators, longest: int) -> None:
+        self.ops, self.dim = ops, config.hidden_size
+        self.head: Callable[[Array], Logits]
+        self.encoder, self.decoder, self.head = weights.read(config, tensors, ops, longest)
 
-    def read(self, sources: Sequence[Tokens]) -> "TunedReading":
-        return TunedReading(self, sources)
+    def read(self, sources: Sequence[Tokens]) -> "EncoderReading | PromptReading":
+        return (EncoderReading if self.encoder else PromptReading)(self, sources)
 
     def stepper(self) -> "TunedStepper":
         return TunedStepper(self)
 
+    def screened(self, sketch: Sketch) -> "TunedNetwork":
+        """A twin that shares these weights. Only an 8-bit projection is screened."""
+        twin = copy.copy(self)
+        twin.head = Screen(self.head, sketch) if isinstance(self.head, Head) else self.head
+        return twin
+
+    def cache(self) -> Cache:
+        return Cache(self.ops, len(self.decoder.layers), self.decoder.width)
+
     def run(
         self, stack: Stack, tokens: np.ndarray, own: _Context, source: _Context | None = None, keys_only: bool = False
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    ) -> tuple[Array, Array]:
         """Return the input of the last feed-forward block, and the stack's output."""
-        x, pre = self._embed(stack, tokens, own.sight.positions), stack.pre_norm
-        attentions = [(self.ops.attention(own.sight, stack.heads, stack.bias), own.entries)]
-        if source:
-            attentions.append((self.ops.attention(source.sight, stack.heads, None), source.entries))
+        ops, pre, positions = self.ops, stack.pre_norm, self.ops.indices(own.sight.positions)
+        x = stack.embedding(ops.indices(tokens), stack.scale)
+        x = x + stack.positions(positions) if stack.positions else x
+        x = stack.first_norm(x) if stack.first_norm else x
+        attend_own = ops.attention(own.sight, stack.heads, stack.bias)
+        attend_source = source and ops.attention(source.sight, stack.heads, None)
         for number, layer in enumerate(stack.layers):
-            for block, (attend, entries) in zip(layer.attentions, attentions, strict=True):
-                h = block.norm(x) if pre else x
-                x = block.output(attend(block.query(h), entries(number, h)), residual=x)
+            block = layer.attentions[0]
+            h = block.norm(x) if pre else x
+            queries, entries = block.query(h), block.entries(h)
+            if stack.angles is not None:
+                ops.turn(queries, stack.heads, stack.angles, positions)
+                ops.turn(entries, stack.width // (4 * stack.angles.shape[2]), stack.angles, positions)
+            x = block.output(attend_own(queries, own.pool(number, entries)), residual=x)
+            x = x if pre else block.norm(x)
+            if source and attend_source:
+                block = layer.attentions[1]
+                queries = block.query(block.norm(x) if pre else x)
+                x = block.output(attend_source(queries, source.pool(number, None)), residual=x)
                 x = x if pre else block.norm(x)
             keys = layer.norm(x) if pre else x
             if keys_only and layer is stack.layers[-1]:
@@ -64,83 +83,125 @@ class TunedNetwork:
             x = x if pre else layer.norm(x)
         return keys, stack.last_norm(x) if stack.last_norm else x
 
-    def _embed(self, stack: Stack, tokens: np.ndarray, positions: np.ndarray) -> torch.Tensor:
-        x = stack.embedding.index_select(0, self.ops.tensor(tokens))
-        if stack.positions is not None:
-            x = stack.positions.index_select(0, self.ops.tensor(positions)).add_(x, alpha=stack.scale)
-        return stack.first_norm(x) if stack.first_norm else x
+    def extend(
+        self, past: Cache, groups: np.ndarray, tokens: np.ndarray, source: _Context | None, keys_only: bool = False
+    ) -> tuple[Array, Array]:
+        """`run` the decoder on further tokens of these cached sequences, which ascend and may repeat."""
+        positions = past.lengths[groups] + np.arange(len(groups)) - groups.searchsorted(groups)
+        fresh = self.ops.indices(past.extend(groups))
+
+        def remember(number: int, entries: Array) -> Array:
+            self.ops.scatter(past.layers[number], fresh, entries)
+            return past.layers[number]
+
+        own = _Context(Sight(past.table, groups, positions + 1, positions), remember)
+        return self.run(self.decoder, tokens, own, source, keys_only)
 
 
-class TunedReading:
+class _Reading:
+    network: TunedNetwork
+
+    def states(self, inputs: Sequence[Tokens], keys_only: bool = False) -> tuple[Array, Array]:
+        """Teacher-force the decoder; return its keys and its output, packed."""
+        raise NotImplementedError
+
+    def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, Logits | None]:
+        keys, states = self.states(inputs, keys_only=not logits)
+        return self.network.ops.tensor(keys), self.network.head(states) if logits else None
+
+
+class EncoderReading(_Reading):
     def __init__(self, network: TunedNetwork, sources: Sequence[Tokens]) -> None:
-        self._network, self.lengths = network, np.array([len(source) for source in sources])
+        assert network.encoder
+        self.network, self.lengths = network, np.array([len(source) for source in sources])
         tokens, self.sight = _pack(sources)
-        self.states = network.run(network.encoder, tokens, _uncached(network.encoder, self.sight))[1]  # (tokens, D)
-        self.vectors = torch.stack([part.mean(0) for part in self.states.float().split(self.lengths.tolist())])
+        self._encoded = network.run(network.encoder, tokens, self._uncached(self.sight))[1]  # (tokens, D)
 
-    def entries(self, number: int) -> torch.Tensor:
+    @property
+    def vectors(self) -> torch.Tensor:
+        return _means(self.network.ops.tensor(self._encoded), self.lengths)
+
+    def entries(self, number: int) -> Array:
         """The sources' keys and values for a layer of the decoder."""
-        return self._network.decoder.layers[number].attentions[1].entries(self.states)
+        return self.network.decoder.layers[number].attentions[1].entries(self._encoded)
 
-    def force(self, inputs: Sequence[Tokens], logits: bool = False) -> tuple[torch.Tensor, torch.Tensor | None]:
-        network, (tokens, sight) = self._network, _pack(inputs)
-        own = _uncached(network.decoder, sight._replace(counts=sight.positions + 1))
+    def states(self, inputs: Sequence[Tokens], keys_only: bool = False) -> tuple[Array, Array]:
+        network, (tokens, sight) = self.network, _pack(inputs)
+        own = self._uncached(sight._replace(counts=sight.positions + 1))
         whole = sight._replace(table=self.sight.table, counts=self.lengths[sight.groups])
-        source = _Context(whole, lambda number, _: self.entries(number))
-        keys, states = network.run(network.decoder, tokens, own, source, keys_only=not logits)
-        return keys, network.head(states).float() if logits else None
+        source = _Context(whole, lambda number, _: network.ops.pooled(self.entries(number)))
+        return network.run(network.decoder, tokens, own, source, keys_only)
+
+    def _uncached(self, sight: Sight) -> _Context:
+        ops = self.network.ops
+        return _Context(sight, lambda _, entries: ops.pooled(entries))
+
+
+class PromptReading(_Reading):
+    """A source is the prompt less its last token. What all prompts of a batch begin with is read once."""
+
+    def __init__(self, network: TunedNetwork, sources: Sequence[Tokens]) -> None:
+        self.network, self.past, self.lengths = network, network.cache(), np.array(list(map(len, sources)))
+        alike = itertools.takewhile(lambda tokens: len(set(tokens)) == 1, zip(*sources, strict=False))
+        common = [tokens[0] for tokens in alike][: self.lengths.min() - 1] if len(sources) > 1 else []
+        self.past.open(1)
+        self.past.reserve(self.lengths.sum())
+        states = [network.ops.tensor(self.states([common])[1])] if common else []
+        self.past.keep(np.zeros(len(sources), np.int64))
+        own = network.ops.tensor(self.states([source[len(common) :] for source in sources])[1])
+        parts = own.split((self.lengths - len(common)).tolist())
+        self.vectors = _means(torch.cat([each for part in parts for each in (*states, part)]), self.lengths)
+
+    def states(self, inputs: Sequence[Tokens], keys_only: bool = False) -> tuple[Array, Array]:
+        tokens, sight = _pack(inputs)
+        return self.network.extend(self.past, sight.groups, tokens, None, keys_only)
 
 
 class TunedStepper:
     def __init__(self, network: TunedNetwork) -> None:
-        self._network, decoder = network, network.decoder
-        self.past, self.sources = (Cache(network.ops, len(decoder.layers), 2 * decoder.inner) for _ in range(2))
+        self._network, self.past, self.sources = network, network.cache(), network.cache()
         self._source_of = np.zeros(0, np.int64)  # (R,) ascending
-        self._logits = network.ops.empty(0, 0)
 
     def admit(self, reading: Reading) -> None:
-        assert isinstance(reading, TunedReading)
-        first, count = len(self.sources.lengths), len(reading.lengths)
+        if isinstance(reading, PromptReading):
+            self.past.adopt(reading.past)
+            return
+        assert isinstance(reading, EncoderReading)
+        first, count, ops = len(self.sources.lengths), len(reading.lengths), self._network.ops
         self._source_of = np.append(self._source_of, first + np.arange(count))
         self.sources.open(count)
-        rows = self.sources.extend(first + reading.sight.groups)
+        rows = ops.indices(self.sources.extend(first + reading.sight.groups))
         for number, layer in enumerate(self.sources.layers):
-            self._network.ops.scatter(layer, rows, reading.entries(number))
+            ops.scatter(layer, rows, reading.entries(number))
         self.past.open(count)
         self.past.reserve(_ROWS_PER_SOURCE_TOKEN * len(rows))
 
-    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
-        network, past, sources = self._network, self.past, self.sources
-        rows, positions = np.arange(len(tokens)), past.lengths
-        fresh = past.extend(rows)
-
-        def remember(number: int, x: torch.Tensor) -> torch.Tensor:
-            network.ops.scatter(past.layers[number], fresh, network.decoder.layers[number].attentions[0].entries(x))
-            return past.layers[number]
-
-        own = _Context(Sight(past.table, rows, past.lengths, positions), remember)
-        whole = Sight(sources.table, self._source_of, sources.lengths[self._source_of], positions)
-        queries, states = network.run(network.decoder, tokens, own, _Context(whole, lambda n, _: sources.layers[n]))
-        if len(rows) > len(self._logits):  # Reused: mapping so much memory afresh each step is slow.
-            self._logits = network.head(states)
-            return queries, self._logits.float()
-        return queries, network.head(states, out=self._logits[: len(rows)]).float()
+    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, Logits]:
+        network, sources, source = self._network, self.sources, None
+        if network.encoder:
+            whole = Sight(sources.table, self._source_of, sources.lengths[self._source_of], self.past.lengths)
+            source = _Context(whole, lambda number, _: sources.layers[number])
+        queries, states = network.extend(self.past, np.arange(len(tokens)), tokens, source)
+        return network.ops.tensor(queries), network.head(states)
 
     def keep(self, rows: np.ndarray) -> None:
         self.past.keep(rows)
-        self._source_of = self._source_of[rows]
-        if len(set(self._source_of.tolist())) < len(self.sources.lengths):
-            live, self._source_of = np.unique(self._source_of, return_inverse=True)
-            self.sources.keep(live)
+        if self._network.encoder:
+            self._source_of = self._source_of[rows]
+            if len(set(self._source_of.tolist())) < len(self.sources.lengths):
+                live, self._source_of = np.unique(self._source_of, return_inverse=True)
+                self.sources.keep(live)
 
 
-def _uncached(stack: Stack, sight: Sight) -> _Context:
-    return _Context(sight, lambda number, x: stack.layers[number].attentions[0].entries(x))
-
-
-def _hidden(layer: Layer, x: torch.Tensor) -> torch.Tensor:
+def _hidden(layer: Layer, x: Array) -> Array:
     hidden = layer.activation(layer.up(x)) if layer.activation else layer.up(x, relu=True)
-    return hidden.mul_(layer.gate(x)) if layer.gate else hidden
+    if layer.gate:
+        hidden *= layer.gate(x)
+    return hidden
+
+
+def _means(states: torch.Tensor, lengths: np.ndarray) -> torch.Tensor:
+    return torch.stack([part.mean(0) for part in states.float().split(lengths.tolist())])
 
 
 def _pack(sequences: Sequence[Tokens]) -> tuple[np.ndarray, Sight]:

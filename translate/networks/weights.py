@@ -1,14 +1,26 @@
-"""Reading a T5-style or BART-style checkpoint into the one description that the tuned step runs."""
+"""Reading a checkpoint's tensors, by their names, into the one description that the tuned step runs."""
 
+import functools
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from transformers import PreTrainedConfig, PreTrainedModel
+from torch.nn import functional
 
 from translate.models.families import family_of
 
-from .operators import Operator, TorchOperators
+from . import positions
+from .operators import Array, CpuOperators, Operator, TorchOperators
+
+_TANH_GELU = functools.partial(functional.gelu, approximate="tanh")
+_ACTIVATIONS: dict[str, Callable[[torch.Tensor], torch.Tensor] | None] = {
+    "relu": None,  # The product applies it.
+    "gelu": functional.gelu,
+    **dict.fromkeys(["gelu_new", "gelu_pytorch_tanh"], _TANH_GELU),
+    **dict.fromkeys(["silu", "swish"], functional.silu),
+}
 
 
 @dataclass(frozen=True)
@@ -31,117 +43,180 @@ class Layer:
 
 @dataclass(frozen=True)
 class Stack:
-    embedding: torch.Tensor
+    embedding: Operator
     scale: float
     layers: list[Layer]
     heads: int
-    inner: int  # heads x head size
+    width: int  # Of a token's keys and values.
     pre_norm: bool
     last_norm: Operator | None
     first_norm: Operator | None = None
-    positions: torch.Tensor | None = None  # (T, D), added to the embeddings
-    bias: torch.Tensor | None = None  # (2 T - 1, heads), by the key's offset from the query
+    # Positions come in one of three ways:
+    positions: Operator | None = None  # added to the embeddings,
+    bias: Array | None = None  # by the key's offset from the query,
+    angles: Array | None = None  # or as (T, 2, head size / 2) cosines and sines that turn queries and keys.
 
 
-def head_size(config: PreTrainedConfig) -> int:
-    if family_of(config).layout == "t5":
-        return config.d_kv
-    return min(config.d_model // heads for heads in (config.encoder_attention_heads, config.decoder_attention_heads))
+def can_read(config: Any, longest: int) -> bool:
+    """Whether the tuned step has all that this configuration asks for."""
+    layout = family_of(config).layout
+    if layout == "llama":
+        window = getattr(config, "sliding_window", None) or longest
+        return (
+            config.hidden_act in _ACTIVATIONS
+            and config.rope_parameters["rope_type"] in positions.ROTARY
+            and window >= longest
+        )
+    return bool(layout) and (config.dense_act_fn if layout == "t5" else config.activation_function) in _ACTIVATIONS
 
 
-def read(module: PreTrainedModel, ops: TorchOperators, longest: int) -> tuple[Stack, Stack, Operator]:
-    """Return the encoder, decoder and output projection, for sequences of up to `longest` tokens."""
-    config, family = module.config, family_of(module.config)
-    head = module.get_submodule(family.projection)
-    if family.layout == "t5":
-        scale = config.d_model**-0.5 if family.scales_output and config.scale_decoder_outputs else 1.0
-        encoder, decoder = (_t5_stack(stack, ops, longest) for stack in (module.encoder, module.decoder))
-        return encoder, decoder, _linear(ops, head, scale=scale)
-    encoder, decoder = (_bart_stack(stack, config, ops) for stack in (module.model.encoder, module.model.decoder))
-    bias = module.final_logits_bias[0].to(ops.dtype) if hasattr(module, "final_logits_bias") else None
-    return encoder, decoder, ops.linear(head.weight.data, bias)
+def read(
+    config: Any, tensors: Mapping[str, torch.Tensor], ops: TorchOperators, longest: int
+) -> tuple[Stack | None, Stack, Callable[[Array], torch.Tensor]]:
+    """Return any encoder, the decoder and the output projection, for sequences of up to `longest` tokens."""
+    family, reader = family_of(config), _Reader(config, tensors, ops, longest)
+    name = reader.first(f"{family.projection}.weight", *reader.embeddings("decoder"))
+    head = ops.head(reader.tied(name), tensors["final_logits_bias"][0] if "final_logits_bias" in tensors else None)
+    if family.layout == "llama":
+        return None, reader.llama(), head
+    stack = reader.t5 if family.layout == "t5" else reader.bart
+    return stack("encoder"), stack("decoder"), head
 
 
-def _linear(ops: TorchOperators, *modules: torch.nn.Linear, scale: float = 1.0) -> Operator:
-    def joined(parts: list[torch.Tensor]) -> torch.Tensor:
-        whole = (torch.cat(parts) if len(parts) > 1 else parts[0]).to(ops.dtype)
-        return whole if scale == 1 else whole * scale
+class _Reader:
+    def __init__(self, config: Any, tensors: Mapping[str, torch.Tensor], ops: TorchOperators, longest: int) -> None:
+        self._config, self._tensors, self._ops, self._longest = config, tensors, ops, longest
+        # A tensor with several uses takes room once. The CPU's operators pack their own forms of it.
+        tied = (
+            tensors.__getitem__ if isinstance(ops, CpuOperators) else functools.cache(lambda n: ops.array(tensors[n]))
+        )
+        self.tied, self._table = tied, functools.cache(lambda name: ops.table(tied(name)))
 
-    bias = None if modules[0].bias is None else joined([module.bias.data for module in modules])
-    return ops.linear(joined([module.weight.data for module in modules]), bias)
+    def first(self, *names: str) -> str:
+        """A file has a tied tensor under only one of its names."""
+        return next((name for name in names if name in self._tensors), names[0])
 
+    def embeddings(self, side: str) -> list[str]:
+        own = ["embed_tokens", f"{side}.embed_tokens", "shared", "decoder.embed_tokens", "encoder.embed_tokens"]
+        return [f"{name}.weight" for name in [*own, family_of(self._config).projection]]
 
-def _norm(ops: TorchOperators, module: Any) -> Operator:
-    if isinstance(module, torch.nn.LayerNorm):
-        return ops.norm(module.weight.data, module.bias.data, module.eps)
-    return ops.norm(module.weight.data, None, module.variance_epsilon)
+    def _embedding(self, side: str) -> Operator:
+        return self._table(self.first(*self.embeddings(side)))
 
+    def _linear(self, *names: str, scale: float = 1.0) -> Operator:
+        def joined(kind: str) -> torch.Tensor:
+            parts = [self._tensors[f"{name}.{kind}"] for name in names]
+            whole = torch.cat(parts) if len(parts) > 1 else parts[0]
+            return whole if scale == 1 else whole.float() * scale
 
-def _activation(module: torch.nn.Module) -> Operator | None:
-    return None if isinstance(module, torch.nn.ReLU) else module
+        return self._ops.linear(joined("weight"), joined("bias") if f"{names[0]}.bias" in self._tensors else None)
 
+    def _norm(self, name: str, eps: float = 1e-5, scale: float = 1.0) -> Operator:
+        return self._ops.norm(self._tensors[f"{name}.weight"].float() * scale, self._tensors.get(f"{name}.bias"), eps)
 
-def _t5_stack(stack: Any, ops: TorchOperators, longest: int) -> Stack:
-    def attention(norm: Any, part: Any) -> Attention:
-        return Attention(_norm(ops, norm), _linear(ops, part.q), _linear(ops, part.k, part.v), _linear(ops, part.o))
+    def _attention(self, norm: Operator, name: str, parts: str, scale: float = 1.0) -> Attention:
+        query, key, value, output = (f"{name}.{part}" for part in parts.split())
+        return Attention(norm, self._linear(query, scale=scale), self._linear(key, value), self._linear(output))
 
-    def layer(own: Any, *rest: Any) -> Layer:
-        dense = rest[-1].DenseReluDense
-        cross = [attention(part.layer_norm, part.EncDecAttention) for part in rest[:-1]]
-        gated = hasattr(dense, "wi_0")
-        return Layer(
-            attentions=[attention(own.layer_norm, own.SelfAttention), *cross],
-            norm=_norm(ops, rest[-1].layer_norm),
-            up=_linear(ops, dense.wi_0 if gated else dense.wi),
-            activation=_activation(dense.act),
-            gate=_linear(ops, dense.wi_1) if gated else None,
-            down=_linear(ops, dense.wo),
+    def _activation(self, name: str) -> Operator | None:
+        function = _ACTIVATIONS[name]
+        return function and self._ops.activation(function)
+
+    def t5(self, side: str) -> Stack:
+        config, decoder = self._config, side == "decoder"
+        norm, kinds = functools.partial(self._norm, eps=config.layer_norm_epsilon), ["SelfAttention", "EncDecAttention"]
+
+        def layer(block: str) -> Layer:
+            attentions = [
+                self._attention(norm(f"{block}.{at}.layer_norm"), f"{block}.{at}.{kind}", "q k v o")
+                for at, kind in enumerate(kinds[: 1 + decoder])
+            ]
+            dense = f"{block}.{len(attentions)}.DenseReluDense"
+            return Layer(
+                attentions=attentions,
+                norm=norm(f"{block}.{len(attentions)}.layer_norm"),
+                up=self._linear(f"{dense}.wi_0" if config.is_gated_act else f"{dense}.wi"),
+                activation=self._activation(config.dense_act_fn),
+                gate=self._linear(f"{dense}.wi_1") if config.is_gated_act else None,
+                down=self._linear(f"{dense}.wo"),
+            )
+
+        scales = decoder and family_of(config).scales_output and config.scale_decoder_outputs
+        by_bucket = self._tensors[f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight"]
+        buckets = positions.buckets(self._longest, len(by_bucket), config.relative_attention_max_distance, not decoder)
+        count = config.num_decoder_layers if decoder else config.num_layers
+        return Stack(
+            embedding=self._embedding(side),
+            scale=1.0,
+            layers=[layer(f"{side}.block.{number}.layer") for number in range(count)],
+            heads=config.num_heads,
+            width=2 * config.num_heads * config.d_kv,
+            pre_norm=True,
+            last_norm=norm(f"{side}.final_layer_norm", scale=config.d_model**-0.5 if scales else 1.0),
+            bias=self._ops.bias(by_bucket[buckets]),
         )
 
-    first = stack.block[0].layer[0].SelfAttention
-    behind, ahead = first.compute_bias(longest, 1)[0, :, 1:, 0], first.compute_bias(1, longest)[0, :, 0]
-    bias = torch.cat([behind.flip(1), ahead], dim=1).T.detach().contiguous()
-    layers = [layer(*block.layer) for block in stack.block]
-    last_norm = _norm(ops, stack.final_layer_norm)
-    return Stack(
-        embedding=stack.embed_tokens.weight.data,
-        scale=1.0,
-        layers=layers,
-        heads=first.n_heads,
-        inner=first.inner_dim,
-        pre_norm=True,
-        last_norm=last_norm,
-        bias=bias,
-    )
+    def bart(self, side: str) -> Stack:
+        config, family = self._config, family_of(self._config)
+        heads, kinds = (
+            getattr(config, f"{side}_attention_heads"),
+            ["self_attn", "encoder_attn"][: 1 + (side == "decoder")],
+        )
+        parts, scale = "q_proj k_proj v_proj out_proj", (config.d_model // heads) ** -0.5
 
+        def layer(name: str) -> Layer:
+            return Layer(
+                attentions=[
+                    self._attention(self._norm(f"{name}.{kind}_layer_norm"), f"{name}.{kind}", parts, scale)
+                    for kind in kinds
+                ],
+                norm=self._norm(f"{name}.final_layer_norm"),
+                up=self._linear(f"{name}.fc1"),
+                activation=self._activation(config.activation_function),
+                gate=None,
+                down=self._linear(f"{name}.fc2"),
+            )
 
-def _bart_stack(stack: Any, config: PreTrainedConfig, ops: TorchOperators) -> Stack:
-    def attention(norm: Any, part: Any) -> Attention:
-        query = _linear(ops, part.q_proj, scale=part.scaling)
-        return Attention(_norm(ops, norm), query, _linear(ops, part.k_proj, part.v_proj), _linear(ops, part.out_proj))
-
-    def layer(part: Any) -> Layer:
-        names = [name for name in ("self_attn", "encoder_attn") if hasattr(part, name)]
-        return Layer(
-            attentions=[attention(getattr(part, f"{name}_layer_norm"), getattr(part, name)) for name in names],
-            norm=_norm(ops, part.final_layer_norm),
-            up=_linear(ops, part.fc1),
-            activation=_activation(part.activation_fn),
-            gate=None,
-            down=_linear(ops, part.fc2),
+        start = config.pad_token_id + 1 if family.first_position is None else family.first_position
+        if family.positions == "learned":
+            table = self._tensors[f"{side}.embed_positions.weight"]
+        else:
+            table = positions.waves(start + self._longest, config.d_model, family.positions == "fairseq")
+        first_norm = f"{side}.layernorm_embedding"
+        return Stack(
+            embedding=self._embedding(side),
+            scale=math.sqrt(config.d_model) if config.scale_embedding else 1.0,
+            layers=[layer(f"{side}.layers.{number}") for number in range(getattr(config, f"{side}_layers"))],
+            heads=heads,
+            width=2 * config.d_model,
+            pre_norm=family.pre_norm,
+            last_norm=self._norm(f"{side}.layer_norm") if family.pre_norm else None,
+            first_norm=self._norm(first_norm) if f"{first_norm}.weight" in self._tensors else None,
+            positions=self._ops.table(table[start:]),
         )
 
-    family = family_of(config)
-    pre_norm, start = family.pre_norm, family.first_position
-    positions = getattr(stack.embed_positions, family.positions)
-    return Stack(
-        embedding=stack.embed_tokens.weight.data,
-        scale=config.d_model**0.5 if config.scale_embedding else 1.0,
-        layers=[layer(part) for part in stack.layers],
-        heads=stack.layers[0].self_attn.num_heads,
-        inner=config.d_model,
-        pre_norm=pre_norm,
-        last_norm=_norm(ops, stack.layer_norm) if pre_norm else None,
-        first_norm=_norm(ops, stack.layernorm_embedding) if hasattr(stack, "layernorm_embedding") else None,
-        positions=positions.data[config.pad_token_id + 1 if start is None else start :].to(ops.dtype),
-    )
+    def llama(self) -> Stack:
+        config, norm = self._config, functools.partial(self._norm, eps=self._config.rms_norm_eps)
+        size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+
+        def layer(name: str) -> Layer:
+            own = norm(f"{name}.input_layernorm"), f"{name}.self_attn", "q_proj k_proj v_proj o_proj"
+            return Layer(
+                attentions=[self._attention(*own, scale=size**-0.5)],
+                norm=norm(f"{name}.post_attention_layernorm"),
+                up=self._linear(f"{name}.mlp.gate_proj"),
+                activation=self._activation(config.hidden_act),
+                gate=self._linear(f"{name}.mlp.up_proj"),
+                down=self._linear(f"{name}.mlp.down_proj"),
+            )
+
+        return Stack(
+            embedding=self._embedding("decoder"),
+            scale=1.0,
+            layers=[layer(f"layers.{number}") for number in range(config.num_hidden_layers)],
+            heads=config.num_attention_heads,
+            width=2 * config.num_key_value_heads * size,
+            pre_norm=True,
+            last_norm=norm("norm"),
+            angles=self._ops.array(positions.angles(config, size, self._longest)),
+        )

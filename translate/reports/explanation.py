@@ -40,7 +40,10 @@ def _sentence(memory: Memory, codec: Codec, answer: Answer, pairs: int) -> dict[
     if case.best is not case.attempts[0]:
         report["rejected"] = case.attempts[0].text or ""
     tokens = [{"text": text, **_token(memory, best, at)} for at, text in enumerate(_token_texts(codec, best.tokens))]
-    return report | {"pairs": [_pair(memory, id) for id in case.attempts[0].decoded.subset[:pairs]], "tokens": tokens}
+    return report | {
+        "pairs": [_pair(memory, id) for id in case.attempts[0].decoded.choice.ids[:pairs]],
+        "tokens": tokens,
+    }
 
 
 def _pair(memory: Memory, id: str) -> dict[str, Any]:

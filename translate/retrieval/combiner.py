@@ -1,16 +1,14 @@
 """The combiner: a small network that corrects each neighbour's say, given its features."""
 
-import base64
 import functools
 import json
 from collections.abc import Sequence
 from importlib import resources
 from typing import Self
 
-import numpy as np
 import torch
 
-from translate.metadata import Layers
+from translate.metadata import Layers, packed, unpacked
 
 from .features import FEATURES
 
@@ -38,12 +36,11 @@ class Combiner:
             layers = Layers.parse(json.loads(resources.files(__package__).joinpath("prior.json").read_text("ascii")))
         matrices, inputs = [], len(layers.features)
         for text in layers.matrices:
-            matrix = np.frombuffer(base64.b64decode(text), "<f2").reshape(inputs + 1, -1)
+            matrix = unpacked(text).reshape(inputs + 1, -1)
             with torch.inference_mode(False):  # The first caller may be decoding, and a later one fitting.
-                matrices.append(torch.from_numpy(matrix.astype(np.float32)))
+                matrices.append(torch.from_numpy(matrix))
             inputs = matrix.shape[1]
         return cls(matrices)
 
     def layers(self) -> Layers:
-        packed = (matrix.detach().numpy().astype("<f2").tobytes() for matrix in self.matrices)
-        return Layers(FEATURES, tuple(base64.b64encode(data).decode() for data in packed))
+        return Layers(FEATURES, tuple(packed(matrix.detach().numpy()) for matrix in self.matrices))

@@ -19,26 +19,26 @@ _FOREIGN_DIGITS = 10.0  # What digits cost that the source has no more of: more 
 _NEVER = -1e4  # Stands for the logarithm of 0.
 
 
-class Caution(NamedTuple):
-    """What a sentence is to beware of."""
-
-    rivals: Sequence[Source] = ()  # Stored sources that it must not be taken for.
-    numbers_of: str | None = None  # Its digits must be this text's.
-
-
 class Pressure(NamedTuple):
     contrast: float = 0.0  # Nats that a token loses for each by which a rival makes it likelier, and the reverse.
     distrust: float = 0.0  # Where there are rivals, its base log-probability counts this much more.
     owed_digits: float = 0.0  # Nats that digits gain which the source has and the translation still lacks.
 
 
+class Caution(NamedTuple):
+    """What a sentence is to beware of."""
+
+    pressure: Pressure
+    rivals: Sequence[Source] = ()  # Stored sources that it must not be taken for.
+    numbers_of: str | None = None  # Its digits must be this text's.
+
+
 class Contrast:
     """Steps the network on the rivals too, with the same tokens, and gives the mixture's candidates a bonus."""
 
-    def __init__(
-        self, subsets: Subsets, model: Model, network: Network, cautions: Sequence[Caution], pressure: Pressure
-    ) -> None:
-        self._subsets, self._codec, self._pressure = subsets, model.codec, pressure
+    def __init__(self, subsets: Subsets, model: Model, network: Network, cautions: Sequence[Caution]) -> None:
+        self._subsets, self._codec = subsets, model.codec
+        self._contrast, self._distrust, self._owed = np.array([caution.pressure for caution in cautions]).T
         self._copies = model.as_targets([caution.numbers_of or "" for caution in cautions])
         # As the network writes them: with the digits of masks, and without those of the placeholders.
         self._texts = [None if c.numbers_of is None else model.piece(c.numbers_of).seen for c in cautions]
@@ -56,8 +56,9 @@ class Contrast:
         mixture = self._subsets.consult(rows)
         tokens = mixture.candidates(rows.scores)[0]  # (R, C)
         base = np.concatenate([mixture.neighbours.base, rows.scores.top], 1).clip(_NEVER)
+        own = rows.sentences[:, None]
         lead = (self._by_rivals(rows, tokens) - base).clip(-_MOST_LEAD, _MOST_LEAD)
-        bonus = np.nan_to_num(self._pressure.distrust * base - self._pressure.contrast * lead).astype(np.float32)
+        bonus = np.nan_to_num(self._distrust[own] * base - self._contrast[own] * lead).astype(np.float32)
         for row, column in np.argwhere(self._codec.digits.take(tokens, mode="clip") & (tokens >= 0)).tolist():
             bonus[row, column] += self._for_digits(rows.sentences[row], tokens[row, column], rows.written[row])
         return mixture._replace(bonus=bonus)
@@ -89,4 +90,4 @@ class Contrast:
         own = self._codec.digit_runs[token]
         if any(run not in text or not excess.keys().isdisjoint(run) for run in own):
             return -_FOREIGN_DIGITS
-        return self._pressure.owed_digits * (self._copies[sentence].count(token) > np.count_nonzero(written == token))
+        return self._owed[sentence] * (self._copies[sentence].count(token) > np.count_nonzero(written == token))

@@ -9,15 +9,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numba import literal_unroll, njit
 
 import kvstore
+from kvstore.kernels import simd
+from kvstore.kernels.compiling import kernel
 from translate.decoding.guide import Rows
 from translate.metadata import Calibration
 from translate.models.model import Model, Piece
 from translate.text import words
 
-from .matches import READ, Match
+from .matches import READ, Choice
 from .mixing import Ballot, shares
 
 # Fixed for a stored token and a sentence.
@@ -35,6 +36,8 @@ _OF_ROW = (
 FEATURES = (*_OF_PAIR, *_OF_TOKEN, *_OF_STEP, *_OF_ROW)
 _PAIR, _FIXED, _STEP = len(_OF_PAIR), len(_OF_PAIR + _OF_TOKEN), len(_OF_PAIR + _OF_TOKEN + _OF_STEP)
 _SPAN = 8  # Tokens of the past that are compared with those before a neighbour.
+_RECENT, _WRITTEN, _SIBLINGS = range(3)  # What is marked for a token: where in that span it is, and two counts.
+_LOGS = np.log1p(np.arange(8192, dtype=np.float32)) / 2
 
 
 class Ragged(NamedTuple):
@@ -65,20 +68,19 @@ class Features:
         subset: "kvstore.Subset",
         *,
         pieces: Sequence[Piece],
-        counts: Sequence[int],
-        matches: Sequence[list[Match]],
-        coverage: np.ndarray,
+        choices: Sequence[Choice],
         fitted: Calibration,
     ) -> None:
         self._scale, length_ratio = np.float32(fitted.scale), fitted.length_ratio
+        counts, matches = [len(choice.ids) for choice in choices], [choice.matches for choice in choices]
         distinct = list(dict.fromkeys(match.source for own in matches for match in own))
-        copies = dict(zip(distinct, model.as_targets(distinct), strict=True))
+        copies = dict(zip(distinct, model.copies(distinct), strict=True))
         self._tables = _Tables(
             stored=Ragged(subset.values.cpu().numpy(), subset.offsets),
             pairs=np.cumsum([0, *counts]),
             own=Ragged.of([row[:-1] for row in model.codec.targets([piece.seen for piece in pieces])]),
             expected=np.array([(length_ratio or 1) * piece.source.size for piece in pieces], np.float32),
-            coverage=coverage,
+            coverage=np.array([choice.coverage for choice in choices], np.float32),
             digits=model.codec.digits,
             ends=model.rules.ends,
         )
@@ -90,10 +92,12 @@ class Features:
         for piece, first, read in zip(pieces, firsts, matches, strict=True):
             own = set(words(piece.text))
             for at, match in enumerate(read, first):
-                sources[at], kept[at] = copies[match.source], [word in own for word in match.words]
+                sources[at], kept[at] = copies[match.source], list(map(own.__contains__, match.words))
                 recall = len(own.intersection(match.words)) / max(1, len(own))
                 pairs[at, :4] = match.similarity, recall, sum(kept[at]) / max(1, len(kept[at])), 0
+        self._pairs = pairs
         self._fixed, self._pair_of = _fixed(self._tables, pairs, Ragged.of(sources), Ragged.of(kept, np.float32))
+        self._marks = np.zeros((self._tables.stored.items.max(initial=0) + 1, 3), np.int32)
 
     def __call__(self, rows: Rows, plain: Ballot) -> np.ndarray:
         """(R, k, F), given the plain mixer's ballot. Padding gets zeros."""
@@ -102,7 +106,9 @@ class Features:
         _of_step(
             features,
             tables=self._tables,
+            pairs=self._pairs,
             fixed=self._fixed,
+            marks=self._marks,
             pair_of=self._pair_of,
             sentences=rows.sentences,
             written=np.ascontiguousarray(rows.written),
@@ -119,27 +125,26 @@ class Features:
         return features
 
 
-@njit(nogil=True, cache=True)
-def _put(out: np.ndarray, at: int, features: tuple[float, ...]) -> None:
-    for feature in literal_unroll(features):
-        out[at] = feature
-        at += 1
+@kernel(inline="always")
+def _put(out: np.ndarray, r: int, i: int, first: int, features: tuple[float, ...]) -> None:
+    for f in range(len(features)):
+        out[r, i, first + f] = features[f]
 
 
-@njit(nogil=True, cache=True)
+@kernel(inline="always")
 def _count(items: np.ndarray, start: int, stop: int, value: int) -> int:
     count = 0
     for at in range(start, stop):
-        count += items[at] == value
+        count += simd.at(items, at) == value
     return count
 
 
-@njit(nogil=True, cache=True)
-def _has(lists: Ragged, number: int, value: int) -> bool:
-    return _count(lists.items, lists.starts[number], lists.starts[number + 1], value) > 0
+@kernel(inline="always")
+def _half_log1p(count: int) -> float:
+    return _LOGS[min(count, len(_LOGS) - 1)]
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _stamp(stamps: np.ndarray, lists: Ragged, number: int) -> None:
     """Afterwards `stamps[value] == number` says at once whether that list has a value."""
     for value in lists.items[lists.starts[number] : lists.starts[number + 1]]:
@@ -147,19 +152,20 @@ def _stamp(stamps: np.ndarray, lists: Ragged, number: int) -> None:
             stamps[value] = number
 
 
-@njit(nogil=True, cache=True)
-def _is_digit(tables: _Tables, value: int) -> bool:
-    return value < len(tables.digits) and tables.digits[value]
-
-
-@njit(nogil=True, cache=True)
+@kernel
 def _fixed(tables: _Tables, pairs: np.ndarray, sources: Ragged, kept: Ragged) -> tuple[np.ndarray, np.ndarray]:
-    """(N, fixed) features, and (N,) each token's pair. `kept` says which words of a source the sentence has too."""
-    values, starts = tables.stored
-    fixed, pair_of = np.zeros((len(values), _FIXED), np.float32), np.empty(len(values), np.int64)
+    """(N, `_OF_TOKEN`) features, and (N,) each token's pair. `kept` says which words of a source ours has too."""
+    (values, starts), digits, (shared, bounds) = tables.stored, tables.digits, kept
+    fixed, pair_of = np.empty((len(values), _FIXED - _PAIR), np.float32), np.empty(len(values), np.int32)
     size = values.max() + 1 if len(values) else 0
     spread, last = np.zeros(size, np.float32), np.full(size, -1)  # By token: in how many pairs, and the last of them.
-    in_ours, in_theirs, in_best = np.full(size, -1), np.full(size, -1), np.full(size, -1)
+    in_ours, in_theirs, in_best, ends = (
+        np.full(size, -1),
+        np.full(size, -1),
+        np.full(size, -1),
+        np.zeros(size, np.bool_),
+    )
+    ends[tables.ends[tables.ends < size]] = True
     for b in range(len(tables.expected)):
         first, stop = tables.pairs[b], tables.pairs[b + 1]
         if first == stop:
@@ -175,30 +181,34 @@ def _fixed(tables: _Tables, pairs: np.ndarray, sources: Ragged, kept: Ragged) ->
                     spread[values[at]] = say + spread[values[at]] * (last[values[at]] >= first)
                     last[values[at]] = pair
         for pair in range(first, stop):
-            length, shared = starts[pair + 1] - starts[pair], kept.items[kept.starts[pair] : kept.starts[pair + 1]]
+            length, count = starts[pair + 1] - starts[pair], bounds[pair + 1] - bounds[pair]
             pairs[pair, _PAIR - 1] = math.log(length / tables.expected[b])
             _stamp(in_theirs, sources, pair)
             copied = lost = False
             for at in range(starts[pair + 1] - 1, starts[pair] - 1, -1):
-                value, out = values[at], fixed[at]
+                value, local = values[at], 0.0
                 ours, theirs = in_ours[value] == b, in_theirs[value] == pair
-                middle = int(len(shared) * (at - starts[pair]) / length)
-                local = shared[max(0, middle - 2) : middle + 3].mean() if len(shared) else 0.0
-                for f in range(_PAIR):
-                    out[f] = pairs[pair, f]
-                out[_PAIR], out[_PAIR + 1] = ours, theirs
-                out[_PAIR + 2], out[_PAIR + 3] = _is_digit(tables, value), value in tables.ends
-                out[_PAIR + 4], out[_PAIR + 5] = math.sqrt(spread[value] / total), in_best[value] == best
-                out[_PAIR + 6], out[_PAIR + 7], out[_PAIR + 8] = local, copied, lost
+                if count:
+                    middle = int(count * (at - starts[pair]) / length)
+                    low, high = max(0, middle - 2), min(count, middle + 3)
+                    for word in range(low, high):
+                        local += shared[bounds[pair] + word]
+                    local /= high - low
+                fixed[at, 0], fixed[at, 1] = ours, theirs
+                fixed[at, 2], fixed[at, 3] = digits[min(value, len(digits) - 1)], ends[value]
+                fixed[at, 4], fixed[at, 5] = math.sqrt(spread[value] / total), in_best[value] == best
+                fixed[at, 6], fixed[at, 7], fixed[at, 8] = local, copied, lost
                 copied, lost, pair_of[at] = ours, theirs and not ours, pair
     return fixed, pair_of
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _of_step(
     features: np.ndarray,
     tables: _Tables,
+    pairs: np.ndarray,
     fixed: np.ndarray,
+    marks: np.ndarray,  # (stored values, 3), all 0 between rows.
     pair_of: np.ndarray,
     sentences: np.ndarray,
     written: np.ndarray,
@@ -212,70 +222,79 @@ def _of_step(
     memory: np.ndarray,
     weight: np.ndarray,
 ) -> None:
-    values, starts = tables.stored
+    (values, starts), (own, own_starts), digits, real = tables.stored, tables.own, tables.digits, np.float32
     for r, b in enumerate(sentences):
-        if places[r, 0] < 0:
+        found = np.searchsorted(places[r] < 0, True)
+        if not found:
             continue
-        past, length, first = written[r], lengths[r], tables.pairs[b]
+        length, first, past = lengths[r], tables.pairs[b], r * written.shape[1]
         read = min(first + READ, tables.pairs[b + 1])
         best = top_share = top_spread = left = 0.0
         for pair in range(first, read):
-            best = max(best, fixed[starts[pair], 0])
-            top_spread += _has(tables.stored, pair, top[r]) / (read - first)
-        for at in range(tables.own.starts[b], tables.own.starts[b + 1]):
-            token = tables.own.items[at]
-            left += _is_digit(tables, token) and not _count(past, 0, length, token)
-        for i, at in enumerate(places[r]):
-            top_share = memory[r, i] if at >= 0 and values[at] == top[r] else top_share
-        nearest, progress = math.log(distances[r, 0] + 1e-4), length / tables.expected[b]
+            best = max(best, pairs[pair, 0])
+            top_spread += (_count(values, starts[pair], starts[pair + 1], top[r]) > 0) / (read - first)
+        for at in range(own_starts[b], own_starts[b + 1]):
+            left += digits[min(own[at], len(digits) - 1)] and not _count(written, past, past + length, own[at])
+        for i in range(found):
+            marks[values[places[r, i]], _SIBLINGS] += 1
+            top_share = memory[r, i] if values[places[r, i]] == top[r] else top_share
+        for back in range(1, length + 1):
+            if written[r, length - back] < len(marks):
+                marks[written[r, length - back], _WRITTEN] += 1
+                marks[written[r, length - back], _RECENT] |= 1 << back if back <= _SPAN else 0
+        nearest, progress = math.log(distances[r, 0] + real(1e-4)), length / tables.expected[b]
         of_row = (
-            nearest / 2 + 1,
-            math.log((weight[r] + 1e-4) / (1 - weight[r])) / 4,
-            confidence[r],
-            top_share,
-            _has(tables.own, b, top[r]),
-            math.sqrt(top_spread),
-            top[r] in tables.ends,
-            tables.coverage[b],
-            best,
-            min(progress, 2.0),
-            math.log(tables.expected[b]) / 2 - 1.5,
-            math.log(tables.pairs[b + 1] - first) / 4 - 1,
-            min(left, 3.0) / 3,
+            real(nearest / 2 + 1),
+            real(math.log((weight[r] + 1e-4) / (1 - weight[r])) / 4),
+            real(confidence[r]),
+            real(top_share),
+            real(_count(own, own_starts[b], own_starts[b + 1], top[r]) > 0),
+            real(math.sqrt(top_spread)),
+            real(top[r] in tables.ends),
+            real(tables.coverage[b]),
+            real(best),
+            real(min(progress, 2.0)),
+            real(math.log(tables.expected[b]) / 2 - 1.5),
+            real(math.log(tables.pairs[b + 1] - first) / 4 - 1),
+            real(min(left, 3.0) / 3),
         )
-        for i, at in enumerate(places[r]):
-            if at < 0:
-                break
+        for i in range(found):
+            at = places[r, i]
             value, start, stop = values[at], starts[pair_of[at]], starts[pair_of[at] + 1]
-            run = recent = shared = siblings = 0
+            run = recent = seen = 0
             reach = min(length, at - start)
-            while run < reach and past[length - 1 - run] == values[at - 1 - run]:
+            while run < reach and written[r, length - 1 - run] == values[at - 1 - run]:
                 run += 1
             for back in range(1, min(reach, _SPAN // 2) + 1):
-                recent += past[length - back] == values[at - back]
-            for back in range(1, min(length, _SPAN) + 1):
-                shared += _count(values, max(start, at - 2 * _SPAN), at, past[length - back]) > 0
-            for other in places[r]:
-                siblings += other >= 0 and values[other] == value
-            used, distance = _count(past, 0, length, value), math.log(distances[r, i] + 1e-4)
+                recent += written[r, length - back] == values[at - back]
+            for before in range(max(start, at - 2 * _SPAN), at):
+                seen |= simd.at(marks, 3 * simd.at(values, before) + _RECENT)
+            used, distance = marks[value, _WRITTEN], math.log(distances[r, i] + real(1e-4))
             of_step = (
-                distance / 2 + 1,
-                min(distance - nearest, 3.0),
-                max(base[r, i], -20.0) / 5,
-                math.exp(base[r, i]),
-                math.log(votes[r, i] + 1e-4) / 4 + 1,
-                memory[r, i],
-                math.log(siblings) / 2,
-                math.log1p(run) / 2,
-                run == length == at - start,
-                recent / 4,
-                shared / max(1, min(length, _SPAN)),
-                used > 0,
-                used >= _count(values, start, stop, value),
-                math.log1p(abs(at - start - length)) / 2,
-                min(abs((at - start) / (stop - start) - progress), 1.0),
+                real(distance / 2 + 1),
+                real(min(distance - nearest, 3.0)),
+                real(max(base[r, i], -20.0) / 5),
+                real(math.exp(base[r, i])),
+                real(math.log(real(votes[r, i] + 1e-4)) / 4 + 1),
+                real(memory[r, i]),
+                _half_log1p(marks[value, _SIBLINGS] - 1),
+                _half_log1p(run),
+                real(run == length == at - start),
+                real(recent / 4),
+                real(simd.count(seen) / max(1, min(length, _SPAN))),
+                real(used > 0),
+                real(used > 0 and used >= _count(values, start, stop, value)),
+                _half_log1p(abs(at - start - length)),
+                real(min(abs((at - start) / (stop - start) - progress), 1.0)),
             )
-            for f in range(_FIXED):
-                features[r, i, f] = fixed[at, f]
-            _put(features[r, i], _FIXED, of_step)
-            _put(features[r, i], _STEP, of_row)
+            for f in range(_PAIR):
+                features[r, i, f] = pairs[pair_of[at], f]
+            for f in range(_FIXED - _PAIR):
+                features[r, i, _PAIR + f] = fixed[at, f]
+            _put(features, r, i, _FIXED, of_step)
+            _put(features, r, i, _STEP, of_row)
+        for i in range(found):
+            marks[values[places[r, i]], _SIBLINGS] = 0
+        for j in range(length):
+            if written[r, j] < len(marks):
+                marks[written[r, j], _RECENT] = marks[written[r, j], _WRITTEN] = 0

@@ -8,7 +8,7 @@ import numpy as np
 import kvstore
 from translate.text import similarity, words
 
-READ = 16  # Pairs of a subset whose text is read. Each costs a block's decompression and a tokenizer's call.
+READ = 16  # Pairs of a subset whose text is read. Each costs a block's decompression.
 _COVERING = 4  # The two best sources of each ranking. More would cover any text by chance.
 _GRAM = 5  # Bytes: about a word, or two characters of Chinese.
 _CHANCE = 1 / 6  # The coverage that unrelated text gets from common words.
@@ -26,13 +26,22 @@ class Match(NamedTuple):
     similarity: float  # Of the source to the sentence, from 0 to 1.
 
 
-def read_matches(view: "kvstore.Snapshot", text: str, ids: list[str]) -> list[Match]:
-    """The first pairs of a subset, in its order."""
-    own, matches = words(text), []
-    for entry in view.entries(ids[:READ]):
-        theirs = words(source := entry.text["source"])
-        matches.append(Match(entry.id, source, entry.text["target"], theirs, similarity(own, theirs)))
-    return matches
+class Choice(NamedTuple):
+    """The stored pairs that a sentence searches."""
+
+    ids: list[str]  # Nearest first.
+    matches: list[Match]  # The first of those as text.
+    coverage: float
+
+
+def read_matches(view: "kvstore.Snapshot", texts: Sequence[str], subsets: Sequence[list[str]]) -> list[list[Match]]:
+    """For each text, the first pairs of its subset, in that order."""
+    entries = view.entries({id for ids in subsets for id in ids[:READ]})
+    pairs = {id: (id, text["source"], text["target"], words(text["source"])) for id, _, text in entries}
+    return [
+        [Match(*pairs[id], similarity(own, pairs[id][3])) for id in ids[:READ]]
+        for own, ids in zip(map(words, texts), subsets, strict=True)
+    ]
 
 
 def relevance(texts: Sequence[str], covered: np.ndarray, stored: int) -> np.ndarray:

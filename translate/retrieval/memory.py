@@ -1,22 +1,24 @@
 """One commit of a store, searched under one set of settings."""
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import astuple, replace
 
 import numpy as np
 import torch
 
 import kvstore
-from translate.metadata import Metadata
+from translate.metadata import Metadata, Precision
 from translate.models.model import Model, Piece
+from translate.networks.interface import Network
 from translate.settings import Settings
 
 from .combiner import Combiner
 from .features import Features
-from .matches import Match, coverage, read_matches, relevance
+from .matches import Choice, coverage, read_matches, relevance
 from .mixing import Mixer
 from .scope import Scope
-from .subsets import AllKeys, FetchedKeys, Subsets
+from .subsets import AllKeys, Correction, FetchedKeys, Subsets
 
 
 class Memory:
@@ -32,6 +34,33 @@ class Memory:
         self.mixer = Mixer(self.fitted.scale, self.fitted.terms, settings.weight, settings.temperature)
         self.adaptive = settings.weight is None  # A fixed weight asks for the plain mixture and nothing else.
         self.length_ratio = self.fitted.length_ratio if self.adaptive else 0.0
+
+    @property
+    def model(self) -> Model:
+        assert self._model
+        return self._model
+
+    @functools.cached_property
+    def kind(self) -> Hashable:
+        """Equal for memories whose sentences can share a batch: they differ at most in which pairs they may choose."""
+        s = self.settings
+        alike = s if s.retrieval == "full" else replace(s, tags=(), all_tags=False)
+        return self.view.cached(Memory, object), self._model, astuple(alike)
+
+    @functools.cached_property
+    def without(self) -> "Memory":
+        """The model alone, as a last resort: in the same precision, and in no hurry."""
+        settings = replace(self.settings, weight=0, fast=False, precision=self._precision)
+        return Memory(self.view, settings, self.device, self._model)
+
+    @functools.cached_property
+    def network(self) -> Network:
+        return self.model.network(self._precision, self.fitted.sketch)
+
+    @property
+    def _precision(self) -> Precision | None:
+        unmeasured = self.settings.fast and not self.model.recipe.precision
+        return self.settings.precision or ("int8" if unmeasured else None)
 
     @functools.cached_property
     def combiner(self) -> Combiner:
@@ -50,38 +79,32 @@ class Memory:
         return self.scope.exact(sources)
 
     def retrieve(
-        self,
-        texts: Sequence[str],
-        vectors: np.ndarray,
-        exclude: Sequence[Collection[str]] | None = None,
-        limit: int | None = None,
+        self, texts: Sequence[str], vectors: np.ndarray, exclude: Sequence[Collection[str]] | None = None
     ) -> Subsets:
-        """Choose and fetch each sentence's subset."""
-        s, ids = self.settings, self._nearest(texts, vectors, exclude)
-        matches: list[list[Match]] = [[] for _ in texts]
-        covered = np.ones(len(texts), np.float32)
-        if self._model:
-            matches = [read_matches(self.view, text, own) for text, own in zip(texts, ids, strict=True)]
-            covered = np.array(list(map(coverage, texts, matches)), np.float32)
-        subsets = functools.partial(Subsets, ids=ids, matches=matches, coverage=covered, mixer=self.mixer, k=s.k)
+        return self.fetch(self.choose(texts, vectors, exclude), list(map(self.piece, texts)) if self._model else [])
+
+    def choose(
+        self, texts: Sequence[str], vectors: np.ndarray, exclude: Sequence[Collection[str]] | None = None
+    ) -> list[Choice]:
+        ids = self._nearest(texts, vectors, exclude)
+        if not self._model:
+            return [Choice(own, [], 1.0) for own in ids]
+        matches = read_matches(self.view, texts, ids)
+        return list(map(Choice, ids, matches, map(coverage, texts, matches)))
+
+    def fetch(self, choices: Sequence[Choice], pieces: Sequence[Piece], limit: int | None = None) -> Subsets:
+        """The choices may be those of any memory of this `kind`."""
+        s, covered = self.settings, np.array([choice.coverage for choice in choices], np.float32)
+        subsets = functools.partial(Subsets, choices=choices, coverage=covered, mixer=self.mixer, k=s.k)
         if s.retrieval == "full":
             return subsets(AllKeys(self.scope))
-        subset = self.view.fetch(ids, device=self.device, limit=limit)
+        subset = self.view.fetch([choice.ids for choice in choices], device=self.device, limit=limit)
         keys = FetchedKeys(subset if s.adc else subset.decoded())
         if not (self._model and self.adaptive and s.temperature is None):
             return subsets(keys)
-        features = Features(
-            self._model,
-            subset,
-            pieces=list(map(self.piece, texts)),
-            counts=list(map(len, ids)),
-            matches=matches,
-            coverage=covered,
-            fitted=self.fitted,
-        )
-        return subsets(
-            keys, features=features, combiner=self.combiner, relevance=relevance(texts, covered, self.fitted.sentences)
-        )
+        features = Features(self._model, subset, pieces=pieces, choices=choices, fitted=self.fitted)
+        say = relevance([piece.text for piece in pieces], covered, self.fitted.sentences)
+        return subsets(keys, correction=Correction(features, self.combiner, say))
 
     def _nearest(
         self, texts: Sequence[str], vectors: np.ndarray, exclude: Sequence[Collection[str]] | None

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from kvstore.kernels.compiling import kernel
 from translate.decoding.guide import Mixture, Neighbours
 from translate.metadata import Terms
 
@@ -68,7 +68,7 @@ class Mixer:
         return Ballot(found, votes, weight)
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def shares(values: np.ndarray, votes: np.ndarray) -> np.ndarray:
     """(R, k) for each neighbour, the votes of all that have its value."""
     summed, by_token = np.empty_like(votes), np.empty(values.max() + 2)  # Padding takes the last entry.
@@ -82,7 +82,7 @@ def shares(values: np.ndarray, votes: np.ndarray) -> np.ndarray:
     return summed
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _vote(
     distances: np.ndarray,
     values: np.ndarray,
@@ -116,7 +116,7 @@ def _vote(
     return votes, weights
 
 
-@njit(nogil=True, cache=True)
+@kernel
 def _blend(
     values: np.ndarray, base: np.ndarray, votes: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

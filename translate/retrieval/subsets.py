@@ -1,6 +1,7 @@
 """The stored sentences that one batch searches, and each row's neighbours among their tokens."""
 
 import bisect
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -12,7 +13,7 @@ from translate.decoding.guide import Mixture, Neighbours, Rows
 
 from .combiner import Combiner
 from .features import Features
-from .matches import Match
+from .matches import Choice
 from .mixing import Ballot, Evidence, Mixer
 from .scope import Scope
 
@@ -33,21 +34,9 @@ class FetchedKeys(NamedTuple):
     subset: "kvstore.Subset"
 
     def search(self, queries: torch.Tensor, sentences: np.ndarray, k: int) -> Found:
-        at: int | tuple[np.ndarray, np.ndarray] = 0  # Turns the hits' (B, W) into R.
-        if len(self.subset) == 1:
-            hits = self.subset.search(queries[None], k)
-        else:
-            live, first, groups, counts = np.unique(
-                sentences, return_index=True, return_inverse=True, return_counts=True
-            )
-            rows = first[:, None] + np.minimum(np.arange(counts.max()), counts[:, None] - 1)  # (B, W), padded
-            hits, at = (
-                self.subset.select(live).search(queries[rows], k),
-                (groups, np.arange(len(groups)) - first[groups]),
-            )
+        hits = self.subset.search(queries, k, within=sentences)
         assert hits.rows is not None
-        places = hits.rows.cpu().numpy()[at].astype(np.int64)
-        return hits.distances.cpu().numpy()[at], hits.values.cpu().numpy()[at], places
+        return hits.distances.cpu().numpy(), hits.values.cpu().numpy(), hits.rows.cpu().numpy().astype(np.int64)
 
     def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
         ids, positions = self.subset.locate(places)
@@ -77,19 +66,26 @@ class AllKeys:
         return ids, np.array(positions)
 
 
+class Correction(NamedTuple):
+    features: Features
+    combiner: Combiner
+    relevance: np.ndarray  # (B,) scales the odds that the combiner gives.
+
+    def __call__(self, rows: Rows, plain: Ballot) -> Ballot:
+        changes = self.combiner(torch.from_numpy(self.features(rows, plain))).numpy()
+        return plain.with_odds(plain.odds * np.exp(changes - _RESTRAINT) * self.relevance[rows.sentences, None])
+
+
 @dataclass(frozen=True)
 class Subsets:
     """The decoder's guide for one batch."""
 
     keys: Keys
-    ids: list[list[str]]  # For each sentence, its nearest stored ones.
-    matches: list[list[Match]]  # The first of those as text.
+    choices: Sequence[Choice]
     coverage: np.ndarray  # (B,)
     mixer: Mixer
     k: int
-    features: Features | None = None
-    combiner: Combiner | None = None
-    relevance: np.ndarray | None = None  # (B,) scales the odds that the combiner gives.
+    correction: Correction | None = None
 
     def evidence(self, rows: Rows) -> Evidence:
         distances, values, places = self.keys.search(rows.queries, rows.sentences, self.k)
@@ -99,15 +95,9 @@ class Subsets:
     def plain_ballot(self, rows: Rows) -> Ballot:
         return self.mixer(self.evidence(rows))
 
-    def ballot(self, rows: Rows) -> Ballot:
-        plain = self.plain_ballot(rows)
-        if not (self.features and self.combiner) or self.relevance is None:
-            return plain
-        corrections = self.combiner(torch.from_numpy(self.features(rows, plain))).numpy()
-        return plain.with_odds(plain.odds * np.exp(corrections - _RESTRAINT) * self.relevance[rows.sentences, None])
-
     def consult(self, rows: Rows) -> Mixture:
-        return self.ballot(rows).mixture()
+        plain = self.plain_ballot(rows)
+        return (self.correction(rows, plain) if self.correction else plain).mixture()
 
     def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
         return self.keys.origins(places)

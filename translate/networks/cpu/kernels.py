@@ -4,91 +4,125 @@ import math
 from typing import Any
 
 import numpy as np
-from llvmlite import ir
-from numba import njit, prange, types
-from numba.extending import intrinsic
+from numba import prange
 
 from kvstore.kernels import simd
-from kvstore.kernels.simd import LANES, below, fma, load, splat, store, total
+from kvstore.kernels.compiling import kernel
+from kvstore.kernels.simd import (
+    add,
+    at,
+    below,
+    exp,
+    fma,
+    highest,
+    lowest_bit,
+    maximum,
+    mul,
+    prefetch,
+    store,
+    sub,
+    total,
+    totals,
+)
 
-_REORDER = {"reassoc", "contract", "nsz"}  # Enough to vectorise sums, and infinities still work.
-_HEAD = 64  # Nearly every model's head size. Such a head is one vector, in the widest registers that there are.
+from .matmul import BLOCK, load, splat
 
-
-@intrinsic
-def _exp(typing: Any, x: Any) -> Any:
-    """exp(x) for x <= 0 to float32 accuracy. Unlike libm's, loops over it vectorise."""
-
-    def emit(context: Any, b: Any, signature: Any, args: Any) -> Any:
-        real, whole = ir.FloatType(), ir.IntType(32)
-        x = b.select(b.fcmp_ordered("<", args[0], real(-60.0)), real(-60.0), args[0])
-        power = b.fptosi(b.fsub(b.fmul(x, real(1 / math.log(2))), real(0.5)), whole)
-        rest = b.fsub(x, b.fmul(b.sitofp(power, real), real(math.log(2))))
-        series = real(1 / math.factorial(6))
-        for n in reversed(range(6)):
-            series = b.fadd(b.fmul(series, rest), real(1 / math.factorial(n)))
-        return b.fmul(series, b.bitcast(b.shl(b.add(power, whole(127)), whole(23)), real))
-
-    return types.float32(types.float32), emit
-
-
-def _heads(context: Any, builder: Any, signature: Any, args: Any) -> list[Any]:
-    """Pointers to whole heads, from the first four arguments: array, offset, array, offset."""
-    vector = ir.VectorType(ir.FloatType(), _HEAD)
-    return [simd.address(context, builder, signature.args[n], args[n], args[n + 1], vector) for n in (0, 2)]
+_KEYS = 8  # That attention takes at a time.
+_load_keys, _splat_keys = simd.vectors(_KEYS)
+_load_one, _splat_one = simd.vectors(1)  # For what is left of a row after its whole blocks.
+BIAS_MARGIN = _KEYS  # Entries past the end of each head's bias, which are read and not used.
+_MOST_HALF = 65504.0
 
 
-@intrinsic
-def _dot_head(typing: Any, a: Any, i: Any, b: Any, j: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return simd.fold(
-            builder, builder.fmul(*(builder.load(p, align=4) for p in _heads(context, builder, signature, args)))
-        )
-
-    return types.float32(a, types.intp, b, types.intp), emit
-
-
-@intrinsic
-def _prefetch_head(typing: Any, a: Any, i: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        for line in range(0, _HEAD, 16):
-            simd.prefetch(
-                builder,
-                simd.address(context, builder, a, args[0], builder.add(args[1], args[1].type(line)), ir.IntType(8)),
-            )
-
-    return types.void(a, types.intp), emit
-
-
-@intrinsic
-def _add_head(typing: Any, out: Any, i: Any, values: Any, j: Any, weight: Any) -> Any:
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        target, source = _heads(context, builder, signature, args)
-        terms = simd.broadcast(builder, args[4], _HEAD), builder.load(source, align=4), builder.load(target, align=4)
-        builder.store(simd.multiply_add(builder, *terms), target, align=4)
-
-    return types.void(out, types.intp, values, types.intp, types.float32), emit
-
-
-@njit(nogil=True, cache=True, fastmath=_REORDER)
+@kernel
 def normalize(x: np.ndarray, weight: np.ndarray, bias: np.ndarray, eps: float, out: np.ndarray) -> None:
     """Layer norm, or RMS norm where `bias` is empty."""
     size = x.shape[1]
+    whole = size - size % BLOCK
     for r in range(len(x)):
-        mean = squares = np.float32(0)
-        for j in range(len(bias)):
-            mean += x[r, j]
-        mean /= np.float32(size)
-        for j in range(size):
-            squares += (x[r, j] - mean) * (x[r, j] - mean)
-        scale = np.float32(1 / math.sqrt(squares / size + eps))
-        for j in range(size):
-            out[r, j] = (x[r, j] - mean) * scale * weight[j]
-        for j in range(len(bias)):
-            out[r, j] += bias[j]
+        sums, squares = splat(0), splat(0)
+        for c in range(0, whole if len(bias) else 0, BLOCK):
+            sums = add(sums, load(x, r * size + c))
+        mean = np.float32((total(sums) + x[r, whole:].sum()) / size if len(bias) else 0)
+        for c in range(0, whole, BLOCK):
+            centred = sub(load(x, r * size + c), splat(mean))
+            squares = fma(centred, centred, squares)
+        spread = total(squares)
+        for c in range(whole, size):
+            spread += (x[r, c] - mean) ** 2
+        scale = np.float32(1 / math.sqrt(spread / size + eps))
+        for c in range(0, whole, BLOCK):
+            scaled = mul(sub(load(x, r * size + c), splat(mean)), splat(scale))
+            store(out, r * size + c, fma(scaled, load(weight, c), load(bias, c) if len(bias) else splat(0)))
+        for c in range(whole, size):
+            out[r, c] = (x[r, c] - mean) * scale * weight[c] + (bias[c] if len(bias) else np.float32(0))
 
 
-@njit(nogil=True, cache=True, fastmath=_REORDER)
+@kernel
+def scatter(target: np.ndarray, rows: np.ndarray, x: np.ndarray) -> None:
+    """`target[rows] = x`. Into float16, what is too large becomes the largest."""
+    size, most = x.shape[1], _MOST_HALF if target.itemsize == 2 else np.inf
+    whole = size - size % BLOCK
+    for r, row in enumerate(rows):
+        for c in range(0, whole, BLOCK):
+            negated = maximum(splat(-most), mul(splat(-1), maximum(splat(-most), load(x, r * size + c))))
+            store(target, row * size + c, mul(splat(-1), negated))
+        for c in range(whole, size):
+            store(target, row * size + c, _splat_one(min(max(x[r, c], -most), most)))
+
+
+@kernel
+def gather(table: np.ndarray, rows: np.ndarray, scale: float, out: np.ndarray) -> None:
+    """`out = table[rows] * scale`, from float32 or float16."""
+    size = out.shape[1]
+    for r, row in enumerate(rows):
+        for c in range(size):
+            store(out, r * size + c, mul(_load_one(table, row * size + c), _splat_one(scale)))
+
+
+@kernel
+def turn(x: np.ndarray, heads: int, angles: np.ndarray, positions: np.ndarray) -> None:
+    """Rotary positions on the first `heads` heads of each row. `angles` is (T, 2, head size / 2): cosines, sines."""
+    half = angles.shape[2]
+    for r, position in enumerate(positions):
+        cos, sin = angles[position, 0], angles[position, 1]
+        for h in range(heads):
+            first, second = x[r, 2 * h * half :], x[r, (2 * h + 1) * half :]
+            for c in range(half):
+                first[c], second[c] = first[c] * cos[c] - second[c] * sin[c], second[c] * cos[c] + first[c] * sin[c]
+
+
+@kernel(inline="always")
+def _eight_dots(query: Any, entries: np.ndarray, starts: np.ndarray, j: int, offset: int) -> Any:
+    return totals(
+        (
+            mul(query, load(entries, at(starts, j) + offset)),
+            mul(query, load(entries, at(starts, j + 1) + offset)),
+            mul(query, load(entries, at(starts, j + 2) + offset)),
+            mul(query, load(entries, at(starts, j + 3) + offset)),
+            mul(query, load(entries, at(starts, j + 4) + offset)),
+            mul(query, load(entries, at(starts, j + 5) + offset)),
+            mul(query, load(entries, at(starts, j + 6) + offset)),
+            mul(query, load(entries, at(starts, j + 7) + offset)),
+        )
+    )
+
+
+@kernel(inline="always")
+def _weights(scores: np.ndarray, first: int, count: int) -> float:
+    """Turn scores into weights, and return 1 over their sum."""
+    peaks, sums = _splat_keys(-np.inf), _splat_keys(0)
+    for j in range(first, first + count, _KEYS):
+        peaks = maximum(peaks, _load_keys(scores, j))
+    peak = _splat_keys(highest(peaks))
+    for j in range(first, first + count, _KEYS):
+        weights = exp(sub(_load_keys(scores, j), peak))
+        store(scores, j, weights)
+        sums = add(sums, weights)
+    return np.float32(1) / total(sums)
+
+
+@kernel
 def attend(
     part: int,
     parts: int,
@@ -103,84 +137,90 @@ def attend(
     out: np.ndarray,
 ) -> None:
     """Keys and values are read in place through `index`, so beams share their past and their source."""
-    rows, inner = queries.shape
-    size = inner // heads
-    scores = np.empty(index.shape[1] * heads, np.float32)  # [key][head]
-    peaks, sums = np.empty(heads, np.float32), np.empty(heads, np.float32)
-    for r in range(rows * part // parts, rows * (part + 1) // parts):
+    (rows, inner), width, room = queries.shape, entries.shape[1], index.shape[1] + _KEYS
+    size, stop, line = inner // heads, rows * (part + 1) // parts, 64 // entries.itemsize
+    whole, keys = size - size % BLOCK, np.arange(heads) * width // (2 * inner) * size  # Heads may share a key.
+    starts, ahead = np.empty(room, np.int64), np.empty(room, np.int64)  # This row's entries, and the next one's.
+    scores, scales = np.empty((heads, room), np.float32), np.empty(heads, np.float32)
+    for r in range(rows * part // parts, stop):
+        count, after = counts[r], min(r + 1, stop - 1)
+        for j in range(count + _KEYS - 1):
+            starts[j] = index[groups[r], min(j, count - 1)] * width
+            ahead[j] = index[groups[after], min(j, counts[after] - 1)] * width
+        for h, key in enumerate(keys):
+            query, offset = r * inner + h * size, h * bias.shape[1] + (bias.shape[1] - BIAS_MARGIN) // 2 - positions[r]
+            for j in range(0, count, _KEYS):
+                dots = _load_keys(bias, offset + j) if len(bias) else _splat_keys(0)
+                for c in range(0, whole, BLOCK):
+                    dots = add(dots, _eight_dots(load(queries, query + c), entries, starts, j, key + c))
+                    for i in range(j, j + _KEYS):
+                        prefetch(entries, at(ahead, i) + key + c)
+                        prefetch(entries, at(ahead, i) + key + c + line)
+                store(scores, h * room + j, dots)
+            for c in range(whole, size):
+                for j in range(count):
+                    scores[h, j] += total(mul(_load_one(queries, query + c), _load_one(entries, starts[j] + key + c)))
+            store(scores, h * room + count, _splat_keys(-np.inf))
         for h in range(heads):
-            peaks[h], sums[h] = -np.inf, 0
-        for j in range(counts[r]):
-            key = index[groups[r], j] * 2 * inner
-            ahead = index[groups[r], min(j + 2, counts[r] - 1)] * 2 * inner
-            for h in range(heads):
-                if size == _HEAD:
-                    _prefetch_head(entries, ahead + h * size)
-                    score = _dot_head(queries, r * inner + h * size, entries, key + h * size)
-                else:
-                    dot = splat(0.0)
-                    for c in range(h * size, (h + 1) * size, LANES):
-                        dot = fma(load(queries, r * inner + c), load(entries, key + c), dot)
-                    score = total(dot)
-                if len(bias):
-                    score += bias[len(bias) // 2 + j - positions[r], h]
-                scores[j * heads + h], peaks[h] = score, max(peaks[h], score)
-        for j in range(counts[r]):
-            for h in range(heads):
-                scores[j * heads + h] -= peaks[h]
-        for i in range(counts[r] * heads):
-            scores[i] = _exp(scores[i])
-        for c in range(inner):
-            out[r, c] = 0
-        for j in range(counts[r]):
-            value = (index[groups[r], j] * 2 + 1) * inner
-            ahead = (index[groups[r], min(j + 2, counts[r] - 1)] * 2 + 1) * inner
-            for h in range(heads):
-                sums[h] += scores[j * heads + h]
-                if size == _HEAD:
-                    _prefetch_head(entries, ahead + h * size)
-                    _add_head(out, r * inner + h * size, entries, value + h * size, scores[j * heads + h])
-                    continue
-                weight = splat(scores[j * heads + h])
-                for c in range(h * size, (h + 1) * size, LANES):
-                    store(out, r * inner + c, fma(weight, load(entries, value + c), load(out, r * inner + c)))
-        for h in range(heads):
-            scale = splat(1 / sums[h])
-            for c in range(r * inner + h * size, r * inner + (h + 1) * size, LANES):
-                store(out, c, fma(scale, load(out, c), splat(0.0)))
+            scales[h] = _weights(scores, h * room, count)
+        for h, key in enumerate(keys):
+            to, value = r * inner + h * size, width // 2 + key
+            for c in range(0, whole, BLOCK):
+                mixed = splat(0)
+                for j in range(count):
+                    mixed = fma(splat(at(scores, h * room + j)), load(entries, at(starts, j) + value + c), mixed)
+                    prefetch(entries, at(ahead, j) + value + c)
+                    prefetch(entries, at(ahead, j) + value + c + line)
+                store(out, to + c, mul(mixed, splat(scales[h])))
+            for c in range(whole, size):
+                rest = _splat_one(0)
+                for j in range(count):
+                    rest = fma(_splat_one(scores[h, j]), _load_one(entries, starts[j] + value + c), rest)
+                store(out, to + c, mul(rest, _splat_one(scales[h])))
 
 
-@njit(nogil=True, cache=True, parallel=True)
+@kernel(parallel=True)
 def attend_parallel(parts: int, heads: int, *arrays: np.ndarray) -> None:
     for part in prange(parts):
         attend(np.int64(part), parts, heads, *arrays)
 
 
-@njit(nogil=True, cache=True, fastmath=_REORDER)
+@kernel(inline="always")
+def rank(top: np.ndarray, tokens: np.ndarray, r: int, value: float, token: int) -> None:
+    """Put a token into row r's descending list, if it belongs there."""
+    at = top.shape[1] - 1
+    if value > top[r, at]:
+        while at and top[r, at - 1] < value:
+            top[r, at], tokens[r, at] = top[r, at - 1], tokens[r, at - 1]
+            at -= 1
+        top[r, at], tokens[r, at] = value, token
+
+
+@kernel
 def summarize(
     part: int, parts: int, logits: np.ndarray, norms: np.ndarray, top: np.ndarray, tokens: np.ndarray
 ) -> None:
     """Each row's log-sum-exp, and its largest entries in descending order. `top` starts at -inf."""
     rows, size = logits.shape
-    last = top.shape[1] - 1
+    whole = size - size % BLOCK
     for r in range(rows * part // parts, rows * (part + 1) // parts):
-        for first in range(0, size, LANES):
-            if first + LANES <= size and not below(splat(top[r, last]), load(logits, r * size + first)):
-                continue
-            for token in range(first, min(first + LANES, size)):
-                if logits[r, token] > top[r, last]:
-                    at = last
-                    while at and top[r, at - 1] < logits[r, token]:
-                        top[r, at], tokens[r, at] = top[r, at - 1], tokens[r, at - 1]
-                        at -= 1
-                    top[r, at], tokens[r, at] = logits[r, token], token
-        peak, mass = top[r, 0], np.float32(0)
-        for token in range(size):
-            mass += _exp(logits[r, token] - peak)
-        norms[r] = peak + math.log(mass)
+        for first in range(0, whole, BLOCK):
+            found = below(splat(top[r, -1]), load(logits, r * size + first))
+            while found:
+                token, found = first + lowest_bit(found), found & found - 1
+                rank(top, tokens, r, logits[r, token], token)
+        for token in range(whole, size):
+            rank(top, tokens, r, logits[r, token], token)
+        masses = splat(0)
+        for first in range(0, whole, BLOCK):
+            masses = add(masses, exp(sub(load(logits, r * size + first), splat(top[r, 0]))))
+        mass = total(masses)
+        for token in range(whole, size):
+            mass += math.exp(logits[r, token] - top[r, 0])
+        norms[r] = top[r, 0] + math.log(mass)
 
 
-@njit(nogil=True, cache=True, parallel=True)
+@kernel(parallel=True)
 def summarize_parallel(parts: int, *arrays: np.ndarray) -> None:
     for part in prange(parts):
         summarize(np.int64(part), parts, *arrays)

@@ -1,163 +1,199 @@
-"""A CPU matrix product on pre-packed float32 or int8 weights, with bias, residual and ReLU fused in.
+"""A CPU matrix product on pre-packed float32 or 8-bit weights, with bias, residual and ReLU fused in.
 
 Decoding multiplies few rows by weights that never change. BLAS repacks them at every call; here they are packed
 once into panels that stream through a register tile. A row's result does not depend on the other rows, so
 batching never changes a translation.
+
+For 8 bits, each block of 64 inputs is first turned by a Hadamard matrix, in the weights and in the activations
+alike. That leaves the product as it is, and spreads the few large values that would take up a row's whole range.
 """
 
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import torch
-from llvmlite import binding, ir
-from numba import njit, prange, types
-from numba.core import cgutils
-from numba.extending import intrinsic
+from numba import prange
 
 from kvstore.kernels import parallel, simd
+from kvstore.kernels.compiling import kernel
+from kvstore.kernels.simd import add, aligned, fma, hadamard, highest, magnitude, maximum, store, total
 
-_LANES = 16 if binding.get_host_cpu_features().get("avx512bw") else 8
-PANEL = 2 * _LANES  # Output columns of a tile.
+from .tiles import GROUP, PANEL, TARGET, Place, tile
+
+BLOCK = 64
+load, splat = simd.vectors(BLOCK)
+_HEIGHT, _LEVELS, _ZERO = TARGET.height, TARGET.levels, TARGET.zero
 _L2_BYTES = 256 * 1024  # Activations that stay cached while the panels stream past.
-_I8, _I16, _I32, _I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
-_FLOATS, _INTS = ir.VectorType(ir.FloatType(), _LANES), ir.VectorType(_I32, _LANES)
+_NONE = np.zeros((0, 0), np.float32)
+
+
+class Bytes(NamedTuple):
+    """Rotated weights in 8 bits."""
+
+    rows: np.ndarray  # (outputs, inputs in whole blocks) int8
+    scales: np.ndarray  # (outputs,)
+
+    @classmethod
+    def of(cls, weight: np.ndarray) -> Self:
+        made = cls(np.empty((len(weight), blocks(weight.shape[1])), np.int8), np.empty(len(weight), np.float32))
+        _quantize(np.ascontiguousarray(weight), made.rows, made.scales, 127, 0, 0, len(weight))
+        return made
 
 
 class PackedLinear:
-    """Needs at least PANEL outputs and, for int8, an even number of inputs."""
+    def __init__(self, weight: np.ndarray | Bytes, bias: np.ndarray | None) -> None:
+        lanes = weight.rows.view(np.int32) if isinstance(weight, Bytes) else weight
+        self._outputs = len(lanes)
+        columns = np.zeros((self._outputs, 3), np.float32)
+        columns[:, 0] = 0 if bias is None else bias
+        if isinstance(weight, Bytes):
+            columns[:, 1] = weight.scales
+            columns.view(np.int32)[:, 2] = _ZERO * _sums(weight.rows)
+        self._panels, self._columns = _panels(lanes.view(np.int32)).view(lanes.dtype), _panels(columns.view(np.int32))
 
-    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, int8: bool) -> None:
-        outputs, inputs = weight.shape
-        self._zeros = np.zeros((1, outputs), np.float32)
-        self._bias = self._zeros[0] if bias is None else bias.numpy()
-        self._scales = np.ones(outputs, np.float32)
-        if int8:
-            scales = torch.maximum(weight.amax(1), -weight.amin(1)).clamp(min=1e-20) / 127
-            weight, self._scales = (weight / scales[:, None]).round_().to(torch.int8), scales.numpy()
-        if spare := outputs % PANEL:  # The last panel overlaps the one before, so none is partial.
-            weight = torch.cat([weight[:-spare], weight[-PANEL:]])
-        panels = weight.reshape(-1, PANEL, inputs // (1 + int8), 1 + int8).transpose(1, 2)
-        self._panels = torch.empty(panels.shape, dtype=weight.dtype).copy_(panels).numpy()  # (P, K, PANEL, 1 or 2)
-        self._int8 = int8
+    def __call__(self, x: np.ndarray, relu: bool = False, residual: np.ndarray | None = None) -> np.ndarray:
+        if narrow := self._outputs < PANEL:
+            residual = None if residual is None else np.pad(residual, ((0, 0), (0, PANEL - self._outputs)))
+        out = np.empty((len(x), PANEL if narrow else self._outputs), np.float32)
+        arrays = x, self._panels, self._columns, _NONE if residual is None else residual, out
+        parallel.run(_apply, _apply_parallel, len(self._panels) // 2, 0.0 if relu else -np.inf, *arrays)
+        return out[:, : self._outputs].copy() if narrow else out
 
-    def __call__(
-        self, x: torch.Tensor, relu: bool = False, residual: torch.Tensor | None = None, out: torch.Tensor | None = None
-    ) -> torch.Tensor:
-        rows, row_scales = x.numpy(), self._scales
-        if self._int8:  # Allocated here, because returning an array from Numba costs more than filling a small one.
-            floats, rows, row_scales = rows, np.empty(rows.shape, np.int16), np.empty(len(rows), np.float32)
-            _quantize(floats, rows, row_scales)
-        result = np.empty((len(rows), len(self._bias)), np.float32) if out is None else out.numpy()
-        added = self._zeros if residual is None else residual.numpy()
-        arrays = rows, row_scales, self._panels, self._scales, self._bias, added, result
-        parallel.run(_multiply, _multiply_parallel, len(self._panels) // 8, 0.0 if relu else -np.inf, *arrays)
-        return torch.from_numpy(result)
+    @property
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The panels and columns that `multiply` takes."""
+        return self._panels, self._columns
 
 
-@njit(nogil=True, cache=True, fastmath=True)
-def _quantize(x: np.ndarray, rows: np.ndarray, scales: np.ndarray) -> None:
-    """Rows to int16, as finely as an int32 sum allows. Eight bits would lose T5's small activations."""
-    levels = min(32767, 2**31 // (127 * x.shape[1]) - 1)
-    bits = x.view(np.int32)  # Magnitudes order as integers do, and a maximum of integers vectorises.
-    for r in range(len(x)):
-        highest = np.int32(0)
-        for j in range(x.shape[1]):
-            highest = max(highest, np.int32(bits[r, j] & 0x7FFFFFFF))
-        peak = max(np.int32(highest).view(np.float32), np.float32(1e-20))
-        scales[r], inverse = peak / levels, np.float32(levels / peak)
-        for j in range(x.shape[1]):
-            rows[r, j] = np.int16(np.rint(x[r, j] * inverse))
+@kernel
+def blocks(size: int) -> int:
+    """A size, rounded up to whole blocks."""
+    return -(-size // BLOCK) * BLOCK
 
 
-class _Tile:
-    """Emits LLVM code for a few rows by one panel, with the sums in registers."""
-
-    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
-        self.context, self.b = context, builder
-        self.row, self.panel, self.column, _, self.floor = args[:5]
-        names = "x", "row_scales", "panels", "scales", "bias", "added", "out"
-        self.arrays = dict(zip(names, zip(signature.args[5:], args[5:], strict=True), strict=True))
-        self.int8 = self.arrays["panels"][0].dtype == types.int8
-
-    def shape(self, name: str) -> list[Any]:
-        kind, value = self.arrays[name]
-        return cgutils.unpack_tuple(self.b, self.context.make_array(kind)(self.context, self.b, value).shape)
-
-    def at(self, name: str, kind: Any, row: Any, stride: Any, offset: Any) -> Any:
-        index = self.b.add(self.b.mul(row, stride), offset)
-        return simd.address(self.context, self.b, *self.arrays[name], index, kind)
-
-    def load(self, name: str, kind: Any, row: Any, stride: Any, offset: Any) -> Any:
-        return self.b.load(self.at(name, kind, row, stride, offset), align=1)
-
-    def emit(self, height: int) -> None:
-        b, kind, pair = self.b, _INTS if self.int8 else _FLOATS, 1 + self.int8
-        rows = [b.add(self.row, _I64(r)) for r in range(height)]
-        sums = [[cgutils.alloca_once_value(b, ir.Constant(kind, None)) for _ in range(2)] for _ in rows]
-        inputs, stride = self.shape("x")[1], _I64(PANEL)
-        stored = ir.VectorType(_I8, 2 * _LANES) if self.int8 else _FLOATS
-        with cgutils.for_range_slice(b, _I64(0), inputs, _I64(pair)) as (k, _):
-            line = b.add(b.mul(self.panel, inputs), k)
-            simd.prefetch(b, self.at("panels", _I8, line, stride, _I64(512 * pair)))
-            weights = [self.load("panels", stored, line, stride, _I64(half * _LANES * pair)) for half in range(2)]
-            for row, halves in zip(rows, sums, strict=True):
-                x = simd.broadcast(b, self.load("x", kind.element, row, inputs, k), _LANES)
-                for weight, total in zip(weights, halves, strict=True):
-                    b.store(self.accumulate(x, weight, b.load(total)), total)
-        for row, halves in zip(rows, sums, strict=True):
-            for half, total in enumerate(halves):
-                self.finish(row, b.add(self.column, _I64(half * _LANES)), b.load(total))
-
-    def accumulate(self, x: Any, weight: Any, total: Any) -> Any:
-        b = self.b
-        if not self.int8:
-            return simd.multiply_add(b, x, weight, total)
-        # Each lane holds two inputs. LLVM folds the widening, product and pairwise sum into one instruction.
-        wide = ir.VectorType(_I32, 2 * _LANES)
-        products = b.mul(b.sext(b.bitcast(x, ir.VectorType(_I16, 2 * _LANES)), wide), b.sext(weight, wide))
-        orders = (ir.Constant(_INTS, list(range(first, 2 * _LANES, 2))) for first in range(2))
-        return b.add(total, b.add(*(b.shuffle_vector(products, products, order) for order in orders)))
-
-    def finish(self, row: Any, column: Any, total: Any) -> None:
-        b, zero, outputs = self.b, _I64(0), self.shape("out")[1]
-        if self.int8:
-            scale = simd.broadcast(b, self.load("row_scales", ir.FloatType(), zero, zero, row), _LANES)
-            total = b.fmul(b.sitofp(total, _FLOATS), b.fmul(scale, self.load("scales", _FLOATS, zero, zero, column)))
-        stride = b.select(b.icmp_signed(">", self.shape("added")[0], _I64(1)), outputs, zero)
-        total = b.fadd(total, self.load("bias", _FLOATS, zero, zero, column))
-        total = b.fadd(total, self.load("added", _FLOATS, row, stride, column))
-        floor = simd.broadcast(b, self.floor, _LANES)
-        total = b.select(b.fcmp_ordered("<", total, floor), floor, total)
-        b.store(total, self.at("out", _FLOATS, row, outputs, column), align=1)
+@kernel
+def _sums(rows: np.ndarray) -> np.ndarray:
+    sums = np.empty(len(rows), np.int32)
+    for r in range(len(rows)):
+        lanes = splat(0)
+        for at in range(r * rows.shape[1], (r + 1) * rows.shape[1], BLOCK):
+            lanes = add(lanes, load(rows, at))
+        sums[r] = total(lanes)
+    return sums
 
 
-@intrinsic
-def _tile(typing: Any, place: Any, floor: Any, arrays: Any) -> Any:
-    """`place` is (row, panel, column, height); `arrays` are those of `_multiply`."""
+@kernel
+def _panels(rows: np.ndarray) -> np.ndarray:
+    """(outputs, steps) -> (P, steps, PANEL). The last panel overlaps the one before, so none is partial."""
+    (outputs, steps), count = rows.shape, -(-len(rows) // PANEL)
+    panels = aligned(count * steps * PANEL).view(np.int32).reshape(count, steps, PANEL)
+    for panel in range(count):
+        first = max(0, min(panel * PANEL, outputs - PANEL))
+        for step in range(steps):
+            for column in range(PANEL):
+                panels[panel, step, column] = rows[min(first + column, outputs - 1), step]
+    return panels
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        values = [*cgutils.unpack_tuple(builder, args[0]), args[1], *cgutils.unpack_tuple(builder, args[2])]
-        tile = _Tile(context, builder, types.void(*place, floor, *arrays), values)
-        for height in range(1, 7 - tile.int8):
-            with builder.if_then(builder.icmp_signed("==", values[3], _I64(height))):
-                tile.emit(height)
 
-    return types.void(place, types.float32, arrays), emit
+@kernel
+def rotate(x: np.ndarray, row: int, out: np.ndarray) -> float:
+    """Put a row, rotated, into `out`, and return its largest magnitude."""
+    size, peak = x.shape[1], splat(1e-20)
+    whole = size - size % BLOCK
+    for at in range(whole, len(out)):
+        out[at] = x[row, at] if at < size else 0
+    for at in range(0, len(out), BLOCK):
+        turned = hadamard(load(x, row * size + at) if at < whole else load(out, at))
+        store(out, at, turned)
+        peak = maximum(peak, magnitude(turned))
+    return highest(peak)
 
 
-@njit(nogil=True, cache=True)
-def _multiply(part: int, parts: int, floor: float, *arrays: np.ndarray) -> None:
-    x, panels, out = arrays[0], arrays[2], arrays[6]
-    height = 5 if panels.itemsize == 1 else 6  # What fits in 16 vector registers.
-    block = max(1, _L2_BYTES // (x.shape[1] * x.itemsize * height)) * height
+@kernel
+def _quantize(
+    x: np.ndarray, rows: np.ndarray, scales: np.ndarray, levels: int, zero: int, start: int, stop: int
+) -> None:
+    turned = aligned(rows.shape[1])
+    for r in range(start, stop):
+        scales[r] = rotate(x, r, turned) / np.float32(levels)
+        inverse = splat(1 / scales[r])
+        for at in range(0, len(turned), BLOCK):
+            store(rows, r * len(turned) + at, fma(load(turned, at), inverse, splat(zero)))
+
+
+@kernel(inline="always")
+def _address(array: np.ndarray) -> Any:
+    return np.int64(array.ctypes.data)
+
+
+@kernel
+def _room(x: np.ndarray, panels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the rows of `x` in 8 bits and their scales, unless the weights are floats."""
+    rows = len(x) if isinstance(panels[0, 0, 0], np.int32) else 0
+    return np.empty((rows, GROUP * panels.shape[1]), np.int8), np.empty(rows, np.float32)
+
+
+@kernel
+def _tiles(
+    part: int,
+    parts: int,
+    floor: float,
+    rows: np.ndarray,
+    scales: np.ndarray,
+    x: np.ndarray,
+    panels: np.ndarray,
+    columns: np.ndarray,
+    added: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    steps, zeros = panels.shape[1], np.zeros(PANEL, np.float32)
+    source, size = _address(rows) if len(rows) else _address(x), 4 * steps * PANEL
+    extra, stride = _address(added) if len(added) else _address(zeros), 4 * out.shape[1]
+    extra_stride = stride if len(added) else 0
+    block = -(-len(x) // -(-len(x) * 4 * steps // _L2_BYTES) // _HEIGHT) * _HEIGHT
     for first in range(0, len(x), block):
         for panel in range(len(panels) * part // parts, len(panels) * (part + 1) // parts):
-            column = min(panel * PANEL, out.shape[1] - PANEL)
-            for row in range(first, min(first + block, len(x)), height):
-                _tile((row, panel, column, min(height, len(x) - row)), floor, arrays)
+            column, weights = 4 * min(panel * PANEL, out.shape[1] - PANEL), _address(panels) + panel * size
+            for row in range(first, min(first + block, len(x)), _HEIGHT):
+                place = Place(
+                    x=source + row * 4 * steps,
+                    x_stride=4 * steps,
+                    row_scales=_address(scales) + 4 * row,
+                    panel=weights,
+                    steps=steps,
+                    ahead=weights + size + min((row - first) // _HEIGHT * 64 * steps, size - 64 * steps),
+                    columns=_address(columns) + panel * 12 * PANEL,
+                    added=extra + (row * stride + column if extra_stride else 0),
+                    added_stride=extra_stride,
+                    out=_address(out) + row * stride + column,
+                    out_stride=stride,
+                )
+                tile(panels, place, floor, min(_HEIGHT, len(x) - row))
+    zeros[0] = 0  # Numba would free it after its last use, and its address is none.
 
 
-@njit(nogil=True, cache=True, parallel=True)
-def _multiply_parallel(parts: int, floor: float, *arrays: np.ndarray) -> None:
+@kernel
+def _apply(part: int, parts: int, floor: float, *arrays: np.ndarray) -> None:
+    rows, scales = _room(arrays[0], arrays[1])
+    _quantize(arrays[0], rows, scales, _LEVELS, _ZERO, 0, len(rows))
+    _tiles(part, parts, floor, rows, scales, *arrays)
+
+
+@kernel
+def multiply(x: np.ndarray, panels: np.ndarray, columns: np.ndarray, out: np.ndarray) -> None:
+    """A `PackedLinear` with at least PANEL outputs, for other kernels."""
+    _apply(np.int64(0), np.int64(1), -np.inf, x, panels, columns, out[:0], out)
+
+
+@kernel(parallel=True)
+def _apply_parallel(parts: int, floor: float, *arrays: np.ndarray) -> None:
+    x = arrays[0]
+    rows, scales = _room(x, arrays[1])
+    few = len(rows) < 8 * parts  # Then each thread quantises them all, which is quicker than to wait.
+    if not few:
+        for part in prange(parts):
+            _quantize(x, rows, scales, _LEVELS, _ZERO, len(x) * part // parts, len(x) * (part + 1) // parts)
     for part in prange(parts):
-        _multiply(np.int64(part), parts, floor, *arrays)
+        if few:
+            _apply(np.int64(part), parts, floor, *arrays)
+        else:
+            _tiles(np.int64(part), parts, floor, rows, scales, *arrays)
