@@ -46,7 +46,7 @@ def _plain_build(pairs: Sequence[tuple[str, str]]) -> None:
 def _needed_flops(pairs: Sequence[tuple[str, str]]) -> float:
     """Of the linear layers up to the key, with no padding."""
     model = Model.new(Checkpoint.load(MODEL["model"], "cpu"), "en", "de")
-    lessons, config = teaching.lessons(model, pairs), model.checkpoint.module.config
+    lessons, config = teaching.lessons(model, pairs), model.checkpoint.config
     attention, dense, layers = 4 * config.d_model**2, 2 * config.d_model * config.d_ff, config.num_layers
     source = layers * (1.5 * attention + dense) * sum(len(lesson.source.tokens) for lesson in lessons)
     target = (layers * (1.5 * attention + dense) - dense) * sum(len(lesson.values) for lesson in lessons)
@@ -76,14 +76,24 @@ def write_pairs(folder: Path, name: str, pairs: Iterable[Any]) -> list[str]:
     return [f"--source={folder / name}.en", f"--target={folder / name}.de"]
 
 
-def _build_command(path: Path, inputs: list[str], model: str, workers: int, threads: int) -> float:
+def _build_command(path: Path, inputs: list[str], model: str, workers: int | None, threads: int) -> float:
     """Run `knnmt build`, and return the driver's own peak memory in MB."""
     script = "from kvstore_tools.knnmt import main; import resource\ntry: main()\n"
     script += "finally: print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024)"
-    options = [f"--model={model}", "--source-lang=en", "--target-lang=de", f"--workers={workers}", *inputs]
+    options = [f"--model={model}", "--source-lang=en", "--target-lang=de", *inputs]
+    options += [f"--workers={workers}"] if workers else []
     environment = os.environ | {"OMP_NUM_THREADS": str(threads)}
     command = [sys.executable, "-c", script, "build", str(path), *options]
     return float(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
+
+
+def command(data: Corpora) -> None:
+    """`knnmt build` on 20,000 `it` pairs, start-up and fitting included"""
+    with tempfile.TemporaryDirectory() as name:
+        inputs = write_pairs(Path(name), "train", data.pairs("it", "train", 4 * PAIRS))
+        threads = torch.get_num_threads()
+        peak, seconds = report.timed(lambda: _build_command(Path(name, "s"), inputs, MODEL["model"], None, threads))
+    print(f"{seconds:.1f} s, {peak:.0f} MB")
 
 
 def workers(data: Corpora) -> None:

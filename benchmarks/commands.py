@@ -70,6 +70,31 @@ def _steps(data: Corpora, folder: Path, large: bool) -> Iterator[tuple[str, Call
     yield "knnmt lm generate, 50 tokens", knnmt("lm", "generate", lm, "Could not open")
 
 
+def start(data: Corpora) -> None:
+    """one line through `knnmt translate` on the `it` store, beside the imports that nothing can avoid"""
+    knnmt, peaks = [Path(sys.executable).with_name("knnmt"), "translate", data.store("it")], {}
+    jobs = {
+        "import torch, numba, faiss": ([sys.executable, "-c", "import torch, numba, faiss"], ""),
+        "a new sentence": (knnmt, SENTENCE),
+        "an exact match": (knnmt, next(data.pairs("it", "train", 1)).source),
+    }
+
+    def run(name: str) -> None:
+        # A small process comes between, because a child's peak starts from its parent's size.
+        script = "import os, sys; print(os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)[2].ru_maxrss)"
+        command = [sys.executable, "-S", "-c", script, *jobs[name][0]]
+        done = subprocess.run(command, input=jobs[name][1], text=True, capture_output=True, check=True)
+        *output, peak = done.stdout.splitlines()
+        if bool(output) != bool(jobs[name][1]):
+            raise RuntimeError(done.stderr)
+        peaks[name] = int(peak) * 1024 // 10**6
+
+    times = report.race({name: functools.partial(run, name) for name in jobs}, 5)
+    least = times["import torch, numba, faiss"][0]
+    rows = ((name, *times[name], times[name][0] / least, peaks[name]) for name in jobs)
+    report.table(["command", "seconds", "spread", "times the imports", "peak MB"], rows)
+
+
 def calls(data: Corpora) -> None:
     """seconds, start-up included for commands, on a store of 80 pairs and one of 50,000"""
     times: dict[str, list[float]] = {}

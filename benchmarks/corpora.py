@@ -1,8 +1,6 @@
 """The corpora and the stores built from them, which the benchmarks keep and share.
 
-`--data` holds DOMAIN/{train,dev,test}.{en,de}. Each domain goes through the model once, into a float16 store.
-The stores that are measured are quantised copies of those, alone or merged.
-"""
+`--data` holds DOMAIN/{train,dev,test}.{en,de}."""
 
 import argparse
 import itertools
@@ -55,9 +53,9 @@ class Corpora:
 
     def store(self, domain: str) -> Path:
         """A store with default settings; "all" holds the five domains."""
-        return self.kept(
-            domain, lambda path: _quantised(path, [self.float16(d) for d in (DOMAINS if domain == "all" else [domain])])
-        )
+        if domain == "all":
+            return self.kept(domain, lambda path: _quantised(path, list(map(self.float16, DOMAINS))))
+        return self.kept(domain, lambda path: translate.build(path, self.pairs(domain, "train", STORED_PAIRS), **MODEL))
 
     def copy(self, domain: str, path: Path) -> Path:
         return Path(shutil.copytree(self.store(domain), path))

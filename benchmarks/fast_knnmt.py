@@ -17,6 +17,7 @@ import kvstore
 from translate.building import sampling, teaching
 from translate.decoding import batches
 from translate.models.model import Model
+from translate.retrieval.matches import Choice
 from translate.retrieval.memory import Memory
 from translate.retrieval.subsets import FetchedKeys, Subsets
 
@@ -47,7 +48,7 @@ def _states(model: Model, sources: Sequence[list[int]]) -> list[tuple[list[int],
 
     def work(batch: list[int]) -> list[tuple[list[int], torch.Tensor]]:
         reading: Any = model.network().read([sources[i] for i in batch])
-        states = reading.states.split([len(sources[i]) for i in batch])
+        states = reading.network.ops.tensor(reading.encoded).split([len(sources[i]) for i in batch])
         return [(sources[i][skip:], own[skip:]) for i, own in zip(batch, states, strict=True)]
 
     return batches.in_batches(work, [len(source) for source in sources], model.batch_tokens, model.device)
@@ -87,17 +88,14 @@ class FastMemory(Memory):
         self._model = model
         self._sources, self._targets = (kvstore.Store.open(folder / name) for name in ("sources", "targets"))
 
-    def retrieve(self, texts: Sequence[str], vectors: np.ndarray, exclude: Any = None) -> Subsets:
-        ids, sources = [], [self._model.piece(text).source for text in texts]
-        for tokens, states in _states(self._model, [source.tokens for source in sources]):
+    def choose(self, texts: Sequence[str], vectors: np.ndarray, exclude: Any = None) -> list[Choice]:
+        choices, sources = [], [self.model.piece(text).source for text in texts]
+        for tokens, states in _states(self.model, [source.tokens for source in sources]):
             types = self._sources.fetch([[str(token)] if str(token) in self._sources else [] for token in tokens])
             found = types.search(states[:, None], C).values.unique()
-            ids.append(list(map(str, found[found >= 0].tolist())))
-        return Subsets(
-            FetchedKeys(self._targets.fetch(ids)),
-            ids,
-            [[] for _ in ids],
-            np.ones(len(ids), np.float32),
-            self.mixer,
-            self.settings.k,
-        )
+            choices.append(Choice(list(map(str, found[found >= 0].tolist())), [], 1.0))
+        return choices
+
+    def fetch(self, choices: Sequence[Choice], pieces: Any, limit: int | None = None) -> Subsets:
+        keys = FetchedKeys(self._targets.fetch([choice.ids for choice in choices]))
+        return Subsets(keys, choices, np.ones(len(choices), np.float32), self.mixer, self.settings.k)

@@ -1,4 +1,4 @@
-"""Search and decoding on a GPU: a random-weight Transformer-big, n=512, 29 tokens a sentence, beam 5."""
+"""Search and decoding on a GPU: a random-weight Transformer-big, 29 tokens a sentence, beam 5."""
 
 import argparse
 import functools
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 import kvstore
-from translate import Settings
+import translate
 
 from . import peers, report, synthetic
 from .adc import BEAMS, K, gather_search
@@ -24,7 +24,8 @@ def _race(runs: Mapping[str, Callable[[], object]], device: str, rounds: int) ->
 
 def _search(store: kvstore.Store, device: str, sentences: int, n: int) -> Iterator[tuple[Any, ...]]:
     rng, quantizer = np.random.default_rng(0), store.quantizer
-    subset = store.fetch([list(map(str, rng.choice(len(store), n, replace=False))) for _ in range(sentences)], device)
+    ids = np.array(list(store.ids()))
+    subset = store.fetch([rng.choice(ids, n, replace=False).tolist() for _ in range(sentences)], device)
     queries, centroids = (
         torch.randn(sentences, BEAMS, store.dim, device=device),
         quantizer.tensors(subset.device)["centroids"],
@@ -51,19 +52,27 @@ def _search(store: kvstore.Store, device: str, sentences: int, n: int) -> Iterat
         yield sentences, name, 1e3 * median, 1e3 * spread, median / times["kvstore"][0]
 
 
-def _decode(
-    model: synthetic.RandomModel, store: kvstore.Store, size: int, count: int, n: int
-) -> Iterator[tuple[Any, ...]]:
-    sources, tokens = synthetic.sources(count), size * synthetic.LENGTH
+def _decode(translator: translate.Translator, size: int, count: int) -> Iterator[tuple[Any, ...]]:
+    pieces, module = synthetic.pieces(translator.model, count), translator.model.checkpoint.module
+    ours = functools.partial(synthetic.decode, translator, pieces, batch_tokens=size * synthetic.LENGTH)
     runs = {
-        "generate": lambda: peers.generate(model.module, sources, size),
-        "ours, no retrieval": lambda: model.translate(store, sources, Settings(weight=0, batch_tokens=tokens)),
-        "ours, retrieval": lambda: model.translate(store, sources, Settings(n=n, batch_tokens=tokens)),
+        "generate": lambda: peers.generate(module, [piece.source for piece in pieces], size),
+        "ours, no retrieval": lambda: ours(weight=0),
+        "ours, defaults": ours,
+        "ours, the paper's n=512": lambda: ours(preset="paper", n=512),
     }
-    times = {name: median for name, (median, _) in _race(runs, model.device.type, 2).items()}
+    times = {name: median for name, (median, _) in _race(runs, module.device.type, 2).items()}
     for name, seconds in times.items():
         speed = round(count * synthetic.LENGTH / seconds)
         yield size, name, speed, times["generate"] / seconds, f"{times['ours, no retrieval'] / seconds:.0%}"
+
+
+def _agreement(translator: translate.Translator, count: int) -> str:
+    """In float32, where only the order of sums differs."""
+    pieces = synthetic.pieces(translator.model, count)
+    with translate.Translator.open(translator.store.path, device="cpu") as on_cpu:
+        ours, theirs = (synthetic.decode(each, pieces, precision="float32") for each in (translator, on_cpu))
+    return f"{sum(map(list.__eq__, ours, theirs))} of {count} outputs equal the CPU's, in float32"
 
 
 def main() -> None:
@@ -76,18 +85,18 @@ def main() -> None:
     if arguments.probe:
         return
     device, name, batch, n = (
-        ("cpu", "tiny", 4, 16) if arguments.dry_run else ("cuda", "FSMT-big", 12_000 // synthetic.LENGTH, 512)
+        ("cpu", "tiny", 4, 16) if arguments.dry_run else ("cuda", "Transformer-big", 12_000 // synthetic.LENGTH, 512)
     )
     print(report.header(), "dry run on the CPU" if arguments.dry_run else torch.cuda.get_device_name(), sep="\n")
-    model = synthetic.RandomModel(name, device)
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        synthetic.store(Path(folder, "s"), model.module.config.d_model, 40 * n) as store,
-    ):
-        rows = (row for size in (batch, 1) for row in _search(store, device, size, n))
-        report.table(["sentences", "search", "ms", "spread", "times ours"], rows)
-        rows = (row for size, count in ((batch, 4 * batch), (1, 8)) for row in _decode(model, store, size, count, n))
-        report.table(["batch", "decoder", "tokens/s", "times generate", "of ours without retrieval"], rows)
+    with tempfile.TemporaryDirectory() as folder:
+        synthetic.save(name, model := Path(folder, "model"))
+        synthetic.build(Path(folder, "store"), model, 40 * n, device)
+        with translate.Translator.open(Path(folder, "store"), device=device) as translator:
+            rows = (row for size in (batch, 1) for row in _search(translator.store, device, size, n))
+            report.table(["sentences", "search", "ms", "spread", "times ours"], rows)
+            rows = (row for size, count in ((batch, 4 * batch), (1, 8)) for row in _decode(translator, size, count))
+            report.table(["batch", "decoder", "tokens/s", "times generate", "of ours without retrieval"], rows)
+            print("", _agreement(translator, 8), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,16 @@
 """The plain translators that we are timed beside. Neither does retrieval."""
 
+import itertools
+import json
+import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import Any, NamedTuple
 
 from translate.decoding import batches
 from translate.models.codec import Source
+from translate.models.model import Model
 from translate.networks.generic import GenericNetwork
 
 
@@ -26,28 +29,50 @@ def generate(model: Any, sources: Sequence[Source], size: int, beam: int = 5) ->
     return [outputs[i] for i in range(len(sources))]
 
 
+class Way(NamedTuple):
+    size: int  # Of a batch.
+    side_by_side: bool  # A batch to each core, or else the cores share one.
+
+
+WAYS = Way(32, False), *(Way(size, True) for size in (8, 16, 32, 64))
+
+
 class CTranslate2:
-    """In batches it may also run one batch on each core, which is usually its faster way."""
+    """In int8, in its own process. It gets tokens and returns tokens, and only its own work is timed."""
 
-    def __init__(self, folder: Path, tokenizer: Any, precision: str, side_by_side: bool) -> None:
-        import ctranslate2
-
-        threads = torch.get_num_threads()
-        layout = {"inter_threads": threads, "intra_threads": 1} if side_by_side else {"intra_threads": threads}
-        self._engine = ctranslate2.Translator(str(folder), compute_type=precision, **layout)
-        self._tokenizer = tokenizer
-        torch.set_num_threads(threads)  # The engine has set OpenMP's count for this thread too.
+    def __init__(self, model: Model, folder: Path) -> None:
+        self._model, self._folder = model, folder
+        command = [sys.executable, Path(__file__).with_name("peer_process.py")]
+        self._process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
     @staticmethod
     def convert(name: str, folder: Path) -> None:
         import ctranslate2
 
-        ctranslate2.converters.TransformersConverter(name).convert(str(folder))
+        ctranslate2.converters.TransformersConverter(name).convert(str(folder), quantization="int8")
 
-    def translate(self, sources: Sequence[Source], size: int, beam: int = 5) -> list[list[int]]:
-        pending = {}
-        for batch in _sorted_batches(sources, size):
-            pieces = [self._tokenizer.convert_ids_to_tokens(sources[i].tokens) for i in batch]
-            settings = {"beam_size": beam, "max_decoding_length": sources[batch[0]].limit, "asynchronous": True}
-            pending.update(zip(batch, self._engine.translate_batch(pieces, **settings), strict=True))
-        return [self._tokenizer.convert_tokens_to_ids(pending[i].result().hypotheses[0]) for i in range(len(sources))]
+    def close(self) -> None:
+        self._process.communicate()
+
+    def translate(
+        self, sources: Sequence[Source], way: Way, beam: int, least: int = 1
+    ) -> tuple[list[list[int]], float]:
+        """Each source's tokens, of which it must write at `least` so many, and the seconds that all took."""
+        codec, static = self._model.codec, None
+        names, rows = codec.tokenizer.convert_ids_to_tokens, [source.tokens for source in sources]
+        if not self._model.checkpoint.seq2seq:
+            pairs = zip(*(source.tokens for source in codec.sources(["a", "(b"])), strict=False)
+            static = [a for a, _ in itertools.takewhile(lambda pair: pair[0] == pair[1], pairs)][:-1]
+            rows = [(source.tokens + source.prefix)[len(static) :] for source in sources]
+        job = way._asdict() | {
+            "folder": str(self._folder),
+            "sources": list(map(names, rows)),
+            "limits": [source.limit for source in sources],
+            "static": static and names(static),
+            "ends": names(codec.ends),
+            "beam": beam,
+            "least": least,
+        }
+        print(json.dumps(job), file=self._process.stdin, flush=True)
+        answer = json.loads(self._process.stdout.readline())
+        return list(map(codec.tokenizer.convert_tokens_to_ids, answer["outputs"])), answer["seconds"]

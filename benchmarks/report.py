@@ -32,11 +32,15 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 
 def race(peers: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, tuple[float, float]]:
     """Time the peers in turns after one warm-up; return each one's median seconds and its spread."""
-    times: dict[str, list[float]] = {name: [] for name in peers}
-    for _ in range(rounds + 1):
-        for name, work in peers.items():
-            times[name].append(timed(work)[1])
-    return {name: (statistics.median(t[1:]), statistics.pstdev(t[1:])) for name, t in times.items()}
+    for work in peers.values():
+        work()
+    return in_turns({name: lambda work=work: timed(work)[1] for name, work in peers.items()}, rounds)
+
+
+def in_turns(peers: Mapping[str, Callable[[], float]], rounds: int = 3) -> dict[str, tuple[float, float]]:
+    """Of the figures that each peer returns, the median, and half the distance between the extremes."""
+    found = zip(*([work() for work in peers.values()] for _ in range(rounds)), strict=True)
+    return {name: (statistics.median(own), (max(own) - min(own)) / 2) for name, own in zip(peers, found, strict=True)}
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -1,205 +1,182 @@
-"""Adapted translation beside plain translation, in one run and on the same threads: t5-small, beam 5."""
+"""Translation with a memory beside CTranslate2 int8 without one, in the same run and on the same cores.
+
+Speeds are medians of three runs in turns. To hold both to AVX2, set NUMBA_CPU_NAME=haswell
+NUMBA_CPU_FEATURES=+avx2,+fma,+f16c CT2_FORCE_CPU_ISA=AVX2 ONEDNN_MAX_CPU_ISA=AVX2 ATEN_CPU_CAPABILITY=avx2.
+"""
 
 import contextlib
 import functools
-import random
-import shutil
-import tempfile
-import time
+import json
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import kvstore
 import translate
-from translate.decoding.scheduling import Schedule
+from translate.models.codec import Source
 from translate.reports.evaluation import score
-from translate.retrieval.memory import Memory
-from translate.retrieval.subsets import Subsets
 from translate.text import split
 
-from . import building, commands, corpora, peers, report, synthetic
+from . import building, commands, corpora, peers, report, share, synthetic
 from .corpora import MODEL, Corpora
 
-LINES = {"it": (256, 40), "medical": (128, 20)}  # In batches, and one at a time.
+LINES = 500
+COLUMNS = ["input", "system", "sentences/s", "spread", "times beam 5", "times greedy", "BLEU"]
+Run = Callable[[], tuple[list[str], float]]  # Translations and seconds.
 
 
 def agreement(data: Corpora) -> None:
-    """on a --raw store, how many of 500 `it` test lines come out the same"""
-    sources, references = data.test("it", 500)
+    """how many of 500 `it` test lines come out the same; `generate` is compared on a --raw store"""
+    sources = data.test("it", LINES)[0]
     path = data.kept("it-raw", lambda path: translate.build(path, data.pairs("it", "train", 1000), raw=True, **MODEL))
     with translate.Translator.open(path) as raw, translate.Translator.open(data.store("it")) as adapted:
         codec, rows = raw.model.codec, []
         for beam in (1, 5):
-            theirs, plain = report.timed(
-                lambda b=beam: peers.generate(raw.model.checkpoint.module, codec.sources(sources), 32, b)
-            )
-            ours = raw.translate(sources, weight=0, beam=beam)
-            rows.append((f"weight 0 and generate, beam {beam}", sum(map(str.__eq__, ours, map(codec.decode, theirs)))))
+            theirs = map(codec.decode, peers.generate(raw.model.checkpoint.module, codec.sources(sources), 32, beam))
+            ours = raw.translate(sources, weight=0, beam=beam, precision="float32")
+            rows.append((f"float32 at weight 0, and generate, beam {beam}", sum(map(str.__eq__, ours, theirs))))
         alone = [adapted.translate([source])[0] for source in sources]
-        together, seconds = report.timed(lambda: adapted.translate(sources))
-    report.table(
-        ["comparison", "equal"], [*rows, ("batched and one at a time, defaults", sum(map(str.__eq__, alone, together)))]
-    )
-    print(f"\nBLEU of the raw base model: {score(ours, references, 'de')['bleu']:.2f}")
-    print(f"generate in batches of 32: {plain:.1f} s; with retrieval: {seconds:.1f} s; {plain / seconds:.2f} times")
+        rows.append(("batched and one at a time, defaults", sum(map(str.__eq__, alone, adapted.translate(sources)))))
+    report.table(["comparison", "equal"], rows)
 
 
-def _as_peer(
-    translator: translate.Translator, texts: list[str], run: Callable[..., list[list[int]]], size: int, beam: int
-) -> Callable[[int], list[str]]:
-    """A peer gets the same split and masked text as our model does, already tokenized."""
-    cuts = [split(text, "en", lambda _: True) for text in texts]
-    pieces = [list(map(translator.model.piece, cut.pieces)) for cut in cuts]
+class _Race:
+    def __init__(self, data: Corpora, store: Path, alone: bool) -> None:
+        self._data, self._store, self._alone = data, store, alone
+        self.translator = translate.Translator.open(store)
+        self.translator.store.verify()  # Reads it into the page cache.
+        name = self.translator.model.recipe.fingerprint.name
+        converted = data.kept(f"ctranslate2-{Path(name).name}", functools.partial(peers.CTranslate2.convert, name))
+        self.peer = peers.CTranslate2(self.translator.model, converted)
 
-    def translate_first(count: int) -> list[str]:
-        outputs = map(translator.model.codec.decode, run([p.source for own in pieces[:count] for p in own], size, beam))
-        parts = [[piece.restore(next(outputs)) for piece in own] for own in pieces[:count]]
-        return [cut.join(own, "de") for cut, own in zip(cuts, parts, strict=False)]
+    def close(self) -> None:
+        self.peer.close()
+        self.translator.close()
 
-    return translate_first
+    def ours(self, texts: list[str], warm: list[str], **settings: Any) -> tuple[list[str], float]:
+        """On a new translator, which knows nothing of an earlier run."""
+        with translate.Translator.open(self._store) as translator:
+            translator.translate(warm, **settings)
+            groups = [[text] for text in texts] if self._alone else [texts]
+            return report.timed(lambda: [out for group in groups for out in translator.translate(group, **settings)])
+
+    def best(self, sources: list[Source], beam: int, least: int = 1) -> Callable[[], tuple[list[list[int]], float]]:
+        """The peer in its quickest way, which is kept with the stores."""
+
+        def run(way: peers.Way) -> tuple[list[list[int]], float]:
+            self.peer.translate(sources[:2], way, beam, least)
+            return self.peer.translate(sources, way, beam, least)
+
+        def choose(path: Path) -> None:
+            path.write_text(json.dumps(min(peers.WAYS, key=lambda way: run(way)[1])))
+
+        if self._alone:
+            return functools.partial(run, peers.Way(1, False))
+        name = f"ways/{self._store.name}-{len(sources)}-{beam}{os.environ.get('CT2_FORCE_CPU_ISA', '')}"
+        return functools.partial(run, peers.Way(*json.loads(self._data.kept(name, choose).read_text())))
+
+    def theirs(self, texts: list[str], beam: int) -> Run:
+        """It gets the same split and masked text as our model does."""
+        model, cuts = self.translator.model, [split(text, "en", lambda _: True) for text in texts]
+        pieces = [list(map(model.piece, cut.pieces)) for cut in cuts]
+        decode = self.best([piece.source for own in pieces for piece in own], beam)
+
+        def run() -> tuple[list[str], float]:
+            tokens, seconds = decode()
+            outputs = map(model.codec.decode, tokens)
+            parts = [[piece.restore(next(outputs)) for piece in own] for own in pieces]
+            return [cut.join(own, "de") for cut, own in zip(cuts, parts, strict=True)], seconds
+
+        return run
 
 
-def _race(data: Corpora, domain: str, alone: bool) -> Iterator[tuple[Any, ...]]:
-    """Each peer runs in every way that may suit it, and its best time counts."""
-    texts, references = data.test(domain, LINES[domain][alone])
-    converted = data.kept("ctranslate2", functools.partial(peers.CTranslate2.convert, MODEL["model"]))
-    with translate.Translator.open(data.store(domain)) as translator:
-        translator.store.verify()  # Reads it into the page cache.
-        peer, tokenizer = functools.partial(_as_peer, translator, texts), translator.model.codec.tokenizer
+def _rows(name: str, runs: dict[str, Run], count: int, references: list[str] | None) -> Iterator[tuple[Any, ...]]:
+    outputs = {}
 
-        def ours(**settings: Any) -> Callable[[int], list[str]]:
-            groups = (lambda n: [[text] for text in texts[:n]]) if alone else (lambda n: [texts[:n]])
-            return lambda n: [output for group in groups(n) for output in translator.translate(group, **settings)]
+    def speed(system: str) -> float:
+        outputs[system], seconds = runs[system]()
+        return count / seconds
 
-        def engine(precision: str, beam: int) -> Iterator[Callable[[int], list[str]]]:
-            for side_by_side, size in [(False, 1)] if alone else [(False, 32), (True, 8), (True, 16), (True, 32)]:
-                yield peer(peers.CTranslate2(converted, tokenizer, precision, side_by_side).translate, size, beam)
+    speeds = report.in_turns({system: functools.partial(speed, system) for system in runs})
+    bases = [speeds.get(system) for system in ("CTranslate2 int8", "CTranslate2 int8, greedy")]
+    for system, (median, spread) in speeds.items():
+        bleu = score(outputs[system], references, "de")["bleu"] if references else ""
+        yield name, system, median, spread, *(median / base[0] if base else "" for base in bases), bleu
 
-        generate = functools.partial(peers.generate, translator.model.checkpoint.module)
-        systems = {
-            "generate": [peer(generate, size, 5) for size in ([1] if alone else [8, 16, 32])],
-            "CTranslate2 float32": engine("float32", 5),
-            "ours, retrieval on": [ours()],
-            "CTranslate2 int8": engine("int8", 5),
-            "CTranslate2 int8, greedy": engine("int8", 1),
-            "ours --fast, retrieval on": [ours(fast=True)],
-        }
-        slowest = None
-        for name, ways in systems.items():
-            runs = [(way(2), *report.timed(functools.partial(way, len(texts))))[1:] for way in ways]
-            outputs, seconds = min(runs, key=lambda run: run[1])
-            slowest = slowest or seconds
-            yield domain, name, len(texts) / seconds, slowest / seconds, score(outputs, references, "de")["bleu"]
+
+def _on_text(data: Corpora, store: Path, domain: str, count: int, alone: bool = False) -> Iterator[tuple[Any, ...]]:
+    (texts, references), warm = data.test(domain, count), [pair.source for pair in data.pairs(domain, "dev", 16)]
+    with contextlib.closing(_Race(data, store, alone)) as race:
+        runs = {"CTranslate2 int8": race.theirs(texts, 5), "defaults": functools.partial(race.ours, texts, warm)}
+        if not alone:
+            runs["CTranslate2 int8, greedy"] = race.theirs(texts, 1)
+            runs["--fast"] = functools.partial(race.ours, texts, warm, fast=True)
+        yield from _rows(store.name + ", one at a time" * alone, runs, count, references)
+
+
+def _on_random(data: Corpora, name: str, count: int, alone: bool) -> Iterator[tuple[Any, ...]]:
+    model = data.kept(name, functools.partial(synthetic.save, name))
+    store = data.kept(f"{name}-store", lambda path: synthetic.build(path, model, 400))
+    with contextlib.closing(_Race(data, store, alone)) as race:
+        pieces = synthetic.pieces(race.translator.model, count)
+        sources, groups = [piece.source for piece in pieces], [[piece] for piece in pieces] if alone else [pieces]
+
+        def ours(**settings: Any) -> tuple[Any, float]:
+            return report.timed(lambda: [synthetic.decode(race.translator, group, **settings) for group in groups])
+
+        synthetic.decode(race.translator, pieces[:1])
+        runs: dict[str, Any] = {"CTranslate2 int8": race.best(sources, 5, synthetic.LENGTH), "defaults": ours}
+        if not alone:
+            runs["CTranslate2 int8, greedy"] = race.best(sources, 1, synthetic.LENGTH)
+            runs["--fast"] = functools.partial(ours, fast=True)
+        yield from _rows(name + ", one at a time" * alone, runs, count, None)
 
 
 def batched(data: Corpora, alone: bool = False) -> None:
-    """256 `it` and 128 medical test lines, in batches"""
-    rows = (row for domain in LINES for row in _race(data, domain, alone))
-    report.table(["corpus", "system", "sentences/s", "times generate", "BLEU"], rows)
+    """t5-small, 500 test lines"""
+    report.table(COLUMNS, (row for d in ("it", "medical") for row in _on_text(data, data.store(d), d, LINES, alone)))
 
 
 def single(data: Corpora) -> None:
-    """40 `it` and 20 medical test lines, one at a time"""
+    """t5-small, 500 test lines, one at a time"""
     batched(data, alone=True)
 
 
-def _padded(data: Corpora, path: Path) -> None:
-    """The `it` store and, up to 1M, sentences made by joining halves of two stored ones."""
-    with kvstore.Store.open(shutil.copytree(data.store("it"), path)) as store:
-        real, rng = list(store), random.Random(0)
-        words = [sentence.text["source"].split() for sentence in real]
-        with store.writer() as writer:
-            for number in range(1_000_000 - len(real)):
-                a, b = rng.randrange(len(real)), rng.randrange(len(real))
-                source = " ".join(words[a][: len(words[a]) // 2] + words[b][len(words[b]) // 2 :])
-                text, vector = {"source": source, "target": ""}, (real[a].vector + real[b].vector) / 2
-                writer.put(f"pad {number}", real[a].keys, real[a].values, vector=vector, text=text)
-
-
-@contextlib.contextmanager
-def _clock(*methods: tuple[type, str]) -> Iterator[list[float]]:
-    """The seconds of each call, on any thread."""
-    spent: list[float] = []
-
-    def timing(method: Callable[..., Any]) -> Callable[..., Any]:
-        def timed(*arguments: Any) -> Any:
-            start = time.perf_counter()
-            result = method(*arguments)
-            spent.append(time.perf_counter() - start)
-            return result
-
-        return timed
-
-    with contextlib.ExitStack() as stack:
-        for owner, name in methods:
-            stack.enter_context(mock.patch.object(owner, name, timing(getattr(owner, name))))
-        yield spent
-
-
-def share(data: Corpora) -> None:
-    """the share of the time that goes to sentence search, fetch, ADC and mixing"""
-
-    def measured(translator: translate.Translator, groups: list[list[str]], **settings: Any) -> str:
-        translator.translate(groups[0][:2], **settings)
-        before = (Memory, "__init__"), (Memory, "stored")
-        with (
-            _clock(*before, (Memory, "retrieve"), (Subsets, "consult")) as retrieval,
-            _clock(*before, (Schedule, "_prepare"), (Schedule, "_search")) as whole,
-        ):
-            for group in groups:
-                translator.translate(group, **settings)
-        return f"{sum(retrieval) / sum(whole):.1%}"
-
-    def rows() -> Iterator[tuple[str, ...]]:
-        padded = data.kept("it-1M", functools.partial(_padded, data))
-        for domain, path in [("it", data.store("it")), ("it", padded), ("medical", data.store("medical"))]:
-            texts = data.test(domain, LINES[domain][0] // 2)[0]
-            with translate.Translator.open(path) as translator:
-                translator.store.verify()  # Reads it into the page cache.
-                for name, settings in [("defaults", {}), ("paper, n=512", {"preset": "paper", "n": 512})]:
-                    ways = [texts], [[text] for text in texts[: LINES[domain][1]]]
-                    yield path.name, name, *(measured(translator, groups, **settings) for groups in ways)
-
-    report.table(["store", "settings", "in batches", "one at a time"], rows())
-
-
-def configs(data: Corpora) -> None:
-    """random weights, 29 tokens in and out, a synthetic store"""
+def models(data: Corpora) -> None:
+    """`it` test lines on stores of 2,000 pairs; NLLB has random weights and writes 29 tokens, with no checks"""
 
     def rows() -> Iterator[tuple[Any, ...]]:
-        for name in ("Marian-base", "FSMT-big"):
-            model = synthetic.RandomModel(name, "cpu")
-            with (
-                tempfile.TemporaryDirectory() as folder,
-                synthetic.store(Path(folder, "s"), model.module.config.d_model, 2000) as store,
-            ):
-                for size, count in [(32, 32), (1, 3)]:
-                    sources = synthetic.sources(count)
-                    settings = translate.Settings(batch_tokens=size * synthetic.LENGTH)
-                    runs = (
-                        functools.partial(peers.generate, model.module, size=size),
-                        functools.partial(model.translate, store, settings=settings),
-                    )
-                    plain, ours = (
-                        (run(sources[:1]), report.timed(functools.partial(run, sources))[1])[1] for run in runs
-                    )
-                    yield name, size, count / plain, count / ours, plain / ours
+        for name, count in [("google-t5/t5-base", 128), ("HuggingFaceTB/SmolLM2-135M-Instruct", 48)]:
+            build = functools.partial(translate.build, pairs=data.pairs("it", "train", 2000), **MODEL | {"model": name})
+            store = data.kept(Path(name).name, build)
+            yield from _on_text(data, store, "it", count)
+            yield from _on_text(data, store, "it", 6, alone=True)
+        yield from _on_random(data, "NLLB-600M", 32, alone=False)
+        yield from _on_random(data, "NLLB-600M", 2, alone=True)
 
-    report.table(["model", "batch", "generate, sentences/s", "ours with retrieval", "times"], rows())
+    report.table(COLUMNS, rows())
+
+
+def precision(data: Corpora) -> None:
+    """BLEU on the first 500 test lines of each domain"""
+
+    def rows() -> Iterator[tuple[Any, ...]]:
+        for name, settings in {
+            "defaults": {},
+            "--fast": {"fast": True},
+            "--precision float32": {"precision": "float32"},
+        }.items():
+            scores = []
+            for domain in corpora.DOMAINS:
+                with translate.Translator.open(data.store(domain)) as translator:
+                    texts, references = data.test(domain, LINES)
+                    scores.append(score(translator.translate(texts, **settings), references, "de")["bleu"])
+            yield name, *scores, sum(scores) / len(scores)
+
+    report.table(["system", *corpora.DOMAINS, "mean"], rows())
 
 
 if __name__ == "__main__":
-    workloads = (
-        agreement,
-        batched,
-        single,
-        share,
-        configs,
-        building.build,
-        building.workers,
-        building.driver,
-        commands.calls,
-    )
+    on_building = building.command, building.build, building.workers, building.driver
+    workloads = batched, single, models, precision, agreement, share.share, commands.start, commands.calls, *on_building
     corpora.run(__doc__, {each.__name__: each for each in workloads})

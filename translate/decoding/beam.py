@@ -14,7 +14,7 @@ from translate.networks.logits import Logits
 from .guide import Guide, Mixture, Rows
 from .hypotheses import TRACE, Hypothesis, traced
 from .rules import History, Rules
-from .selection import COLUMN, ROW, TOKEN, Policy, advance
+from .selection import COLUMN, ROW, TOKEN, Policy, advance, distinct
 
 # A stored translation of half the source invites an early end, so ending before this share of the expected length
 # costs nats: so many for each factor of e, up to a limit. Chosen on dev data.
@@ -25,9 +25,10 @@ _MOST_ENDS = 8  # A vocabulary may join the line break to hundreds of tokens, of
 class Pruning(NamedTuple):
     margin: float = math.inf  # Nats by which a beam may trail the best.
     reach: float = math.inf  # A running beam is expected to grow to at most this many times its length.
+    span: int = 0  # Of two beams whose last so many tokens are the same, the worse is dropped.
 
 
-UNPRUNED, PRUNED, FAST = Pruning(), Pruning(1.2, 1.3), Pruning(0.4, 1.1)  # Chosen on dev data.
+UNPRUNED, PRUNED, FAST = Pruning(), Pruning(1.2, 1.3, 3), Pruning(0.4, 1.1, 1)  # Chosen on dev data.
 
 
 @dataclass(frozen=True)
@@ -101,11 +102,16 @@ class Beams:
             cut = picks[at, COLUMN] < 0 or int(picks[at, TOKEN]) not in self._ends
             self._ended[self.sentences[parents[at]]].append((float(values[at]), trace[at].copy(), bool(cut)))
         self.sentences, self._trace, self._sums = self.sentences[parents[:going]], trace[:going], values[:going]
-        return parents[:going]
+        if going < 2 or not self._search.pruning.span:
+            return parents[:going]
+        written = self._trace["token"], self._trace["mixed"], self._sums, self.sentences
+        return parents[self._keep(distinct(*written, self._search.pruning.span, self._policy.length_penalty))]
 
     def drop(self, sentence: int) -> np.ndarray:
         """End a sentence now. Returns the rows that stay."""
-        rows = np.flatnonzero(self.sentences != sentence)
+        return self._keep(np.flatnonzero(self.sentences != sentence))
+
+    def _keep(self, rows: np.ndarray) -> np.ndarray:
         self.sentences, self._trace, self._sums = self.sentences[rows], self._trace[rows], self._sums[rows]
         return rows
 

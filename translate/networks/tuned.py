@@ -115,15 +115,15 @@ class EncoderReading(_Reading):
         assert network.encoder
         self.network, self.lengths = network, np.array([len(source) for source in sources])
         tokens, self.sight = _pack(sources)
-        self._encoded = network.run(network.encoder, tokens, self._uncached(self.sight))[1]  # (tokens, D)
+        self.encoded = network.run(network.encoder, tokens, self._uncached(self.sight))[1]  # (tokens, D)
 
     @property
     def vectors(self) -> torch.Tensor:
-        return _means(self.network.ops.tensor(self._encoded), self.lengths)
+        return _means(self.network.ops.tensor(self.encoded), self.lengths)
 
     def entries(self, number: int) -> Array:
         """The sources' keys and values for a layer of the decoder."""
-        return self.network.decoder.layers[number].attentions[1].entries(self._encoded)
+        return self.network.decoder.layers[number].attentions[1].entries(self.encoded)
 
     def states(self, inputs: Sequence[Tokens], keys_only: bool = False) -> tuple[Array, Array]:
         network, (tokens, sight) = self.network, _pack(inputs)

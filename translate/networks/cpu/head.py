@@ -23,8 +23,8 @@ from .matmul import BLOCK, Bytes, PackedLinear, load, multiply, rotate, splat
 
 _KEPT = 32  # A row's best tokens that are listed.
 # The vocabulary is dealt into BLOCK hands. Tokens are tried down to where so many hands have one: as few as reach
-# this many nats below the best estimate, which is 18 to 90 tokens.
-_FEWEST_HANDS, _MOST_HANDS, _SPAN = 16, 48, 8.0
+# this many nats below the best estimate, which is about 16 to 50 tokens.
+_FEWEST_HANDS, _MOST_HANDS, _SPAN = 14, 34, 7.0
 _ESTIMATES = 2**20  # That are held at a time, in the processor's cache.
 _CHUNK = 2048  # Tokens whose weights are widened to float32 at a time.
 

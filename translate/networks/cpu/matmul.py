@@ -8,6 +8,7 @@ For 8 bits, each block of 64 inputs is first turned by a Hadamard matrix, in the
 alike. That leaves the product as it is, and spreads the few large values that would take up a row's whole range.
 """
 
+import threading
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -23,7 +24,26 @@ BLOCK = 64
 load, splat = simd.vectors(BLOCK)
 _HEIGHT, _LEVELS, _ZERO = TARGET.height, TARGET.levels, TARGET.zero
 _L2_BYTES = 256 * 1024  # Activations that stay cached while the panels stream past.
+_ARENA_BYTES = 32 << 20
 _NONE = np.zeros((0, 0), np.float32)
+
+
+class _Arena:
+    """Cuts small arrays from large ones, which get huge pages. Weights then also lie in the order of their use."""
+
+    def __init__(self) -> None:
+        self._rest, self._lock = np.empty(0, np.int32), threading.Lock()
+
+    def take(self, size: int) -> np.ndarray:
+        with self._lock:
+            if size > len(self._rest):
+                room = np.empty(max(size, _ARENA_BYTES // 4) + 16, np.int32)
+                self._rest = room[-room.ctypes.data % 64 // 4 :]
+            taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+
+_arena = _Arena()
 
 
 class Bytes(NamedTuple):
@@ -48,7 +68,7 @@ class PackedLinear:
         if isinstance(weight, Bytes):
             columns[:, 1] = weight.scales
             columns.view(np.int32)[:, 2] = _ZERO * _sums(weight.rows)
-        self._panels, self._columns = _panels(lanes.view(np.int32)).view(lanes.dtype), _panels(columns.view(np.int32))
+        self._panels, self._columns = _packed(lanes), _packed(columns)
 
     def __call__(self, x: np.ndarray, relu: bool = False, residual: np.ndarray | None = None) -> np.ndarray:
         if narrow := self._outputs < PANEL:
@@ -81,17 +101,21 @@ def _sums(rows: np.ndarray) -> np.ndarray:
     return sums
 
 
-@kernel
-def _panels(rows: np.ndarray) -> np.ndarray:
+def _packed(rows: np.ndarray) -> np.ndarray:
     """(outputs, steps) -> (P, steps, PANEL). The last panel overlaps the one before, so none is partial."""
-    (outputs, steps), count = rows.shape, -(-len(rows) // PANEL)
-    panels = aligned(count * steps * PANEL).view(np.int32).reshape(count, steps, PANEL)
+    panels = _arena.take(-(-len(rows) // PANEL) * PANEL * rows.shape[1]).reshape(-1, rows.shape[1], PANEL)
+    _pack(rows.view(np.int32), panels)
+    return panels.view(rows.dtype)
+
+
+@kernel
+def _pack(rows: np.ndarray, panels: np.ndarray) -> None:
+    (outputs, steps), count = rows.shape, len(panels)
     for panel in range(count):
         first = max(0, min(panel * PANEL, outputs - PANEL))
         for step in range(steps):
             for column in range(PANEL):
                 panels[panel, step, column] = rows[min(first + column, outputs - 1), step]
-    return panels
 
 
 @kernel

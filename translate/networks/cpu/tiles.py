@@ -101,6 +101,8 @@ def emit_tile(b: Any, on: Processor, at: Place, floor: Any, height: int, int8: b
     sums = [[cgutils.alloca_once_value(b, start) for start in starts] for _ in range(height)]
     with cgutils.for_range(b, at.steps) as loop:
         simd.request(b, pointer(_I8, at.ahead, (loop.index, 64)))
+        for line in range(0, on.vectors * width, 64):
+            simd.request(b, pointer(_I8, at.panel, (loop.index, on.vectors * width), (1, 4096 + line)))
         weights = [load(kind, at.panel, (loop.index, on.vectors * width), (v, width)) for v in across]
         for row, own in enumerate(sums):
             x = simd.broadcast(b, load(kind.element, at.x, (row, at.x_stride), (loop.index, 4)), on.lanes)
