@@ -177,6 +177,16 @@ def maximum(typing: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def capped(typing: Any, a: Any, b: Any) -> Any:
+    """Each lane of `a` that is below `b`'s, and infinity for the others."""
+
+    def emit(builder: Any, x: Any, y: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", x, y), x, broadcast(builder, _FLOAT(math.inf), a.width))
+
+    return a(a, b), _on_values(emit)
+
+
+@intrinsic
 def magnitude(typing: Any, a: Any) -> Any:
     return a(a), _on_values(lambda builder, a: call(builder, f"llvm.fabs.v{a.type.count}f32", a.type, a))
 

@@ -89,11 +89,14 @@ class Subset:
         keys = centroids_of(to_codes(self._keys, len(centroids)).int(), centroids)
         return replace(self, _keys=keys, _floats=dense.Floats.of(keys, self._spans))
 
-    def search(self, queries: Any, k: int = 16, backend: str | None = None, *, within: Any = None) -> Hits:
+    def search(
+        self, queries: Any, k: int = 16, backend: str | None = None, *, within: Any = None, sift: bool = False
+    ) -> Hits:
         """Find the k nearest keys of (B, W, D) queries, each within its own subset.
 
         2-D queries are one for each subset, or any number for a single subset, and give (queries, k) hits.
-        So do any number of them with `within`, the ascending indices of their subsets.
+        So do any number of them with `within`, the ascending indices of their subsets. Then `sift` lets the CPU
+        give up on a key whose first subspaces are far away, which is quicker and may miss a neighbour.
 
         `backend` is "numba", "triton" or "torch", by default the fastest on this device. Queries that are
         already on an accelerator are not checked for NaN, because that would wait for the device.
@@ -104,7 +107,7 @@ class Subset:
                 queries, shape = self._checked(queries, len(self))
                 distances, rows = from_ranks(self._ranks(queries, k, backend).view(*shape, k))
             else:
-                distances, rows = from_ranks(self._ragged(self._checked(queries, 1)[0][0], within, k, backend))
+                distances, rows = from_ranks(self._ragged(self._checked(queries, 1)[0][0], within, k, backend, sift))
         return Hits(
             distances, self._values[rows], functools.partial(_locate, self._sentence_ids, self._offsets, rows), rows
         )
@@ -124,7 +127,7 @@ class Subset:
         centroids = self._quantizer.tensors(self.device)["centroids"]
         return _backend(backend, self.device.type).search(self._keys, self._spans, centroids, queries, k)
 
-    def _ragged(self, queries: torch.Tensor, within: Any, k: int, backend: str | None) -> torch.Tensor:
+    def _ragged(self, queries: torch.Tensor, within: Any, k: int, backend: str | None, sift: bool) -> torch.Tensor:
         within = _indices(within, len(self)).cpu().numpy()
         if len(within) != len(queries) or (np.diff(within) < 0).any():
             raise InvalidArgument(f"within needs an index for each of {len(queries)} queries, in ascending order.")
@@ -133,7 +136,7 @@ class Subset:
                 self._quantizer.tensors(self.device)["centroids"],
                 self._quantizer.project_tensor(queries),
             )
-            return _backend("numba", "cpu").ragged(self._keys, self._spans, centroids, projected, within, k)
+            return _backend("numba", "cpu").ragged(self._keys, self._spans, centroids, projected, within, k, sift)
         live, first, groups, counts = np.unique(within, return_index=True, return_inverse=True, return_counts=True)
         width = counts.max(initial=0)
         rows = first[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)  # (B, W), padded

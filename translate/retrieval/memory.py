@@ -99,7 +99,9 @@ class Memory:
         if s.retrieval == "full":
             return subsets(AllKeys(self.scope))
         subset = self.view.fetch([choice.ids for choice in choices], device=self.device, limit=limit)
-        keys = FetchedKeys(subset if s.adc else subset.decoded())
+        keys = FetchedKeys(
+            subset if s.adc else subset.decoded(), sift=self.adaptive and s.precision != "float32" and bool(self._model)
+        )
         if not (self._model and self.adaptive and s.temperature is None):
             return subsets(keys)
         features = Features(self._model, subset, pieces=pieces, choices=choices, fitted=self.fitted)

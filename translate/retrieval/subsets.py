@@ -32,9 +32,10 @@ class FetchedKeys(NamedTuple):
     """A subset for each sentence. A place is a row of the fetch."""
 
     subset: "kvstore.Subset"
+    sift: bool = False
 
     def search(self, queries: torch.Tensor, sentences: np.ndarray, k: int) -> Found:
-        hits = self.subset.search(queries, k, within=sentences)
+        hits = self.subset.search(queries, k, within=sentences, sift=self.sift)
         assert hits.rows is not None
         return hits.distances.cpu().numpy(), hits.values.cpu().numpy(), hits.rows.cpu().numpy().astype(np.int64)
 
