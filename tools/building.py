@@ -42,7 +42,7 @@ def _report(store: Path, outcome: "Outcome") -> None:
 @_making
 def build(store: Path, source: Path | None, target: Path | None, memory: tuple[Path, ...], **how: Any) -> None:
     """Make a store from pairs. If interrupted, run it again to resume."""
-    pairs = options.read_pairs(source, target, memory, (how["source_lang"], how["target_lang"]))
+    pairs = options.read_pairs(source, target, memory, (how["source_lang"], how["target_lang"]), how.pop("encoding"))
     with progress_bars() as progress:
         outcome = translate.build(store, pairs, progress=progress, **how)
     _report(store, outcome)
@@ -66,7 +66,8 @@ def add(
     **how: Any,
 ) -> None:
     """Add or correct pairs, all or nothing."""
-    pairs = options.read_pairs(source, target, memory, options.store_languages(store, source_lang, target_lang))
+    languages = options.store_languages(store, source_lang, target_lang)
+    pairs = options.read_pairs(source, target, memory, languages, how.pop("encoding"))
     with progress_bars() as progress:
         outcome = translate.add(store, pairs, progress=progress, **how)
     _report(store, outcome)
@@ -95,8 +96,8 @@ def tune(
     store: Path, source: Path | None, target: Path | None, memory: tuple[Path, ...], as_json: bool, **loading: Any
 ) -> None:
     """Fit the settings on a dev set, or else on stored pairs, and save them in the store."""
-    given = source or target or memory
-    pairs = options.read_pairs(source, target, memory, options.store_languages(store)) if given else None
+    given, encoding = source or target or memory, loading.pop("encoding")
+    pairs = options.read_pairs(source, target, memory, options.store_languages(store), encoding) if given else None
     with translate.Translator.open(store, **loading) as translator, progress_bars() as progress:
         report = translate.tune(translator, pairs, progress=progress)
     chosen = ", ".join(f"{name}={value}" for name, value in report["settings"].items())

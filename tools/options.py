@@ -1,6 +1,5 @@
 """Option groups and input handling that the commands share."""
 
-import itertools
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -26,17 +25,31 @@ def group(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return apply
 
 
+def _known_encoding(context: click.Context, parameter: click.Parameter, label: str | None) -> str | None:
+    if label is not None:
+        from translate.formats.files import encoding_named
+
+        encoding_named(label)
+    return label
+
+
 store = click.argument("store", type=PATH)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 device = click.option("--device", help="cpu, cuda, cuda:1 or mps.  [default: the best one present]")
 loading = group(click.option("--model", help="Another copy of the store's model, if that has moved."), device)
 quantizer = click.option("--quantizer", default="auto", help='"none" for float16 keys, or a spec such as PCA256,PQ64.')
+encoding = click.option(
+    "--encoding",
+    callback=_known_encoding,
+    help="Of files that do not state one, such as windows-1252.  [default: UTF-8]",
+)
 inputs = group(
     click.option("--source", type=PATH, help="Source text, one segment a line."),
     click.option("--target", type=PATH, help="Its translation, line for line."),
     click.option(
-        "--memory", type=PATH, multiple=True, help="A TMX, XLIFF, PO, MO, TSV, CSV or JSON Lines file. Repeatable."
+        "--memory", type=PATH, multiple=True, help="TMX, XLIFF, PO, MO, TSV, CSV, JSON, or a folder. Repeatable."
     ),
+    encoding,
 )
 tagging = click.option("--tag", "tags", multiple=True, help="Keep the pairs private to this tag. Repeatable.")
 all_tags = click.option("--all-tags", is_flag=True, help="Every pair, whatever its tags.")
@@ -49,6 +62,7 @@ mixing = group(
     click.option("--temperature", type=float, help="Of the neighbours' softmax.  [default: calibrated]"),
 )
 decoding = group(
+    click.option("--glossary", type=PATH, help="Terms and names that must hold: TBX, a table, or a list of names."),
     click.option("--beam", type=int, help="Beam width.  [default: 5]"),
     click.option("--preset", type=click.Choice(["paper"]), help="Use the paper's n, k, temperature and weight."),
     click.option("--fast", is_flag=True, help="int8 weights and beam pruning."),
@@ -70,35 +84,49 @@ decoding = group(
 
 
 def read_pairs(
-    source: Path | None, target: Path | None, memory: tuple[Path, ...], languages: tuple[str, str]
+    source: Path | None, target: Path | None, memory: tuple[Path, ...], languages: tuple[str, str], encoding: str | None
 ) -> Iterator["Pair"]:
     """Check the options now; then stream the pairs, and report on them at the end."""
     from translate import formats
+    from translate.formats import dispatch, folders
 
     if (source is None) != (target is None) or not (source or memory):
         raise click.UsageError("Give --source with --target, or --memory.")
-    for path in filter(None, [source, target, *memory]):
+    for path in filter(None, [source, target]):
         path.stat()  # A mistyped name fails before the model loads.
+    files = folders.members(memory, dispatch.MEMORIES)
 
     def stream() -> Iterator["Pair"]:
         summary = formats.Summary()
-        aligned = [formats.read_aligned(source, target, summary)] if source and target else []
-        yield from itertools.chain(*aligned, *(formats.read_memory(path, *languages, summary) for path in memory))
+        if source and target:
+            yield from formats.read_aligned(source, target, summary, encoding)
+        yield from folders.each(files, lambda member: formats.read_memory(member.path, *languages, summary, encoding))
         say(str(summary))
 
     return stream()
+
+
+def glossary(settings: dict[str, Any], store: Path, encoding: str | None) -> dict[str, Any]:
+    """The setting with its file read: once, and before the model loads."""
+    from translate import Glossary
+
+    path = settings["glossary"]
+    return {"glossary": path and Glossary.read(path, *store_languages(store), encoding)}
 
 
 def store_languages(path: Path, source: str | None = None, target: str | None = None) -> tuple[str, str]:
     """The store's languages, or the given variants of them."""
     import kvstore
     from translate.metadata import recipe_of
-    from translate.models.prompts import same
 
     with kvstore.Store.open(path) as opened:
         recipe = recipe_of(opened)
     own = recipe.source_lang, recipe.target_lang
     wanted = source or own[0], target or own[1]
+    if wanted == own:
+        return own
+    from translate.models.prompts import same
+
     if not all(map(same, own, wanted)):
         raise click.ClickException(
             f"{path} translates {' to '.join(own)}, not {' to '.join(wanted)}; build another store."

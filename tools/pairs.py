@@ -3,24 +3,22 @@
 from pathlib import Path
 
 import click
-from kvstore_tools.console import say
-from kvstore_tools.streams import write_json_lines
+
+from . import options
+from .streams import write_json_lines
 
 
 @click.command()
-@click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("files", type=options.PATH, nargs=-1, required=True)
 @click.option("--source-lang", required=True, metavar="TAG", help="Source language, such as en.")
 @click.option("--target-lang", required=True, metavar="TAG", help="Target language, such as de or pt-BR.")
-def pairs(file: Path, source_lang: str, target_lang: str) -> None:
-    """Print the pairs that FILE would import, as JSON Lines.
+@options.encoding
+def pairs(files: tuple[Path, ...], source_lang: str, target_lang: str, encoding: str | None) -> None:
+    """Print the pairs that FILES would import, as JSON Lines.
 
-    FILE is TMX, XLIFF, PO, MO, TSV, CSV or JSON Lines, plain or compressed. No model is loaded.
+    Each is TMX, XLIFF, PO, MO, TSV, CSV or JSON, plain or compressed, or a folder of them. No model is loaded.
     """
-    from translate.formats import Summary, read_memory
-
-    summary = Summary()
-    found = read_memory(file, source_lang, target_lang, summary)
     write_json_lines(
-        {name: value for name, value in vars(pair).items() if value and name != "origin"} for pair in found
+        {name: value for name, value in vars(pair).items() if value not in (None, ()) and name != "origin"}
+        for pair in options.read_pairs(None, None, files, (source_lang, target_lang), encoding)
     )
-    say(str(summary))

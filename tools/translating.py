@@ -3,11 +3,10 @@
 import dataclasses
 import functools
 import json
-import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import click
 
@@ -28,11 +27,13 @@ _FLAGGED = 3  # The exit status of --strict. An error gives 1, and wrong usage 2
     "paths",
     type=options.PATH,
     multiple=True,
-    help="Text, or a PO or XLIFF file to fill.  [default: stdin]",
+    help="Text; PO, XLIFF, JSON, HTML or a table; or a folder of them. Repeatable.  [default: stdin]",
 )
-@click.option("-o", "--output", type=options.PATH, help="[default: stdout]")
+@click.option("-o", "--output", type=options.PATH, help="A file, or a folder for several.  [default: stdout]")
 @click.option("--json", "as_json", is_flag=True, help="Print each line's result as a line of JSON.")
 @click.option("--strict", is_flag=True, help="Exit with 3 if any segment is flagged. The output is still written.")
+@click.option("--keep-fuzzy", is_flag=True, help="Leave a catalogue's fuzzy entries as they are.")
+@options.encoding
 @options.decoding
 def translate_(
     store: Path,
@@ -40,71 +41,93 @@ def translate_(
     output: Path | None,
     as_json: bool,
     strict: bool,
+    keep_fuzzy: bool,
+    encoding: str | None,
     model: str | None,
     device: str | None,
     **settings: Any,
 ) -> None:
-    """Translate line by line, or fill the gaps in a PO or XLIFF file."""
-    from translate import formats
+    """Translate line by line, or fill the gaps in documents."""
+    from translate.formats.drafts import Filling
 
-    if len(paths) > 1:
-        raise click.UsageError("Give one input at a time.")
-    path, review = paths[0] if paths and str(paths[0]) != "-" else None, Review()
-    fills = path is not None and path.stat() and formats.can_fill(path)
-    if path:
-        formats.require_plain_text(path)
-    if fills and as_json:
-        raise click.UsageError("--json is for lines of text. A filled file carries the same facts as comments.")
-    with streams.output(output) as out, translate.Translator.open(store, model=model, device=device) as translator:
-        translator.translate([], **settings)  # Refuses bad settings before waiting for input.
-        if path and fills:
-            out.write(_filled(translator, path, review, settings))
-        else:
-            write = _json_line if as_json else _text_line
-            for results in _results(translator, path, review, settings, show=not out.isatty()):
-                out.write(b"".join(map(write, results)))
-                out.flush()
-    if fills or review.flagged or review.origins.total() > 1:
+    from . import documents
+
+    review, lines = Review(), _are_lines(paths, output)
+    if as_json and not lines:
+        raise click.UsageError("--json is for lines of text that go to one output. PO and XLIFF files get comments.")
+    settings |= options.glossary(settings, store, encoding)
+    opened = functools.partial(translate.Translator.open, store, model=model, device=device)
+    if lines:
+        with streams.output(output) as out, opened() as translator:
+            translator.translate([], **settings)  # Refuses bad settings before waiting for input.
+            _stream(translator, paths, encoding, out, as_json, review, settings)
+    else:
+        found = documents.read(paths, output, options.store_languages(store), Filling(encoding, fuzzy=not keep_fuzzy))
+        with opened() as translator, progress_bars() as progress:
+            documents.fill(found, functools.partial(translator.results, progress=progress, **settings), review)
+    if not lines or review.flagged or review.origins.total() > 1:
         say(str(review))
     if strict and review.flagged:
         sys.exit(_FLAGGED)
 
 
-def _filled(translator: "translate.Translator", path: Path, review: Review, settings: dict[str, Any]) -> bytes:
-    from translate import formats
+def _are_lines(paths: tuple[Path, ...], output: Path | None) -> bool:
+    """Whether the inputs are plain text that goes to one output."""
+    from translate.formats import dispatch
 
-    recipe = translator.model.recipe
-    with progress_bars() as progress:
-        work = functools.partial(translator.results, progress=progress, **settings)
-        document, filled = formats.fill(path, recipe.source_lang, recipe.target_lang, work, review)
-    say(f"Filled {filled:,} entries and marked them as needing review.")
-    return document
+    files = [path for path in paths if str(path) != "-" and path.stat()]
+    for path in files:
+        if not path.is_dir():
+            dispatch.require_plain_text(path)
+    to_folder = output is not None and (
+        output.is_dir() or (len(paths) > 1 and not output.suffix and not output.exists())
+    )
+    if not (files and to_folder) and not any(path.is_dir() or dispatch.can_fill(path) for path in files):
+        return True
+    if len(files) < len(paths):
+        raise click.UsageError("Standard input cannot be translated together with documents, or into a folder.")
+    return False
+
+
+def _stream(
+    translator: "translate.Translator",
+    paths: tuple[Path, ...],
+    encoding: str | None,
+    out: IO[bytes],
+    as_json: bool,
+    review: Review,
+    settings: dict[str, Any],
+) -> None:
+    from translate.formats.dispatch import text_line
+
+    for path in paths or [Path("-")]:
+        done, label = 0, f"{path} " * (len(paths) > 1)
+        for lines, results in _results(translator, path, encoding, settings, show=not out.isatty()):
+            for number, (line, result) in enumerate(zip(lines, results, strict=True), done + 1):
+                if line.strip():
+                    review.add(f"{label}line {number}", result)
+            out.write(b"".join(map(_json_line if as_json else text_line, results)))
+            out.flush()
+            done += len(lines)
 
 
 def _results(
-    translator: "translate.Translator", path: Path | None, review: Review, settings: dict[str, Any], show: bool
-) -> Iterator[list[Result]]:
-    """A result for each line, in groups, as the lines arrive."""
+    translator: "translate.Translator", path: Path, encoding: str | None, settings: dict[str, Any], show: bool
+) -> Iterator[tuple[list[str], list[Result]]]:
+    """The lines and their results, in groups, as the lines arrive."""
     from translate.formats import read_lines
 
-    total = sum(1 for _ in read_lines(path)) if path and path.is_file() else None  # Also finds bad bytes early.
-    done = 0
+    source = streams.standard_input() if str(path) == "-" else path
+    is_file = source is path and path.is_file()
+    done, total = 0, sum(1 for _ in read_lines(path, encoding)) if is_file else None  # Also finds bad bytes early.
     with progress_bars(show) as progress:
-        for lines in streams.arrivals(read_lines(path or streams.standard_input())):
+        for lines in streams.arrivals(read_lines(source, encoding)):
 
             def within(_: str, pieces: int, of: int | None, start: int = done, size: int = len(lines)) -> None:
                 progress("Translating", start + size * pieces // (of or 1), total)
 
-            results = translator.results(lines, progress=within, **settings)
-            for number, (line, result) in enumerate(zip(lines, results, strict=True), done + 1):
-                if line.strip():
-                    review.add(f"line {number}", result)
-            yield results
+            yield lines, translator.results(lines, progress=within, **settings)
             progress("Translating", done := done + len(lines), total)
-
-
-def _text_line(result: Result) -> bytes:
-    return re.sub(r"[\r\n]+", " ", result.text).encode() + b"\n"
 
 
 def _json_line(result: Result) -> bytes:
@@ -121,13 +144,15 @@ def evaluate(
     source: Path | None,
     target: Path | None,
     memory: tuple[Path, ...],
+    encoding: str | None,
     as_json: bool,
     model: str | None,
     device: str | None,
     **settings: Any,
 ) -> None:
     """Score the base model and the adapted one on a test set."""
-    tests = list(options.read_pairs(source, target, memory, options.store_languages(store)))
+    tests = list(options.read_pairs(source, target, memory, options.store_languages(store), encoding))
+    settings |= options.glossary(settings, store, encoding)
     with translate.Translator.open(store, model=model, device=device) as translator, progress_bars() as progress:
         sources, references = [pair.source for pair in tests], [pair.target for pair in tests]
         report = translate.evaluate(translator, sources, references, progress=progress, **settings)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from .curation import export, remove, search
     from .decoding.processor import LogitsProcessor
     from .fitting.tuning import tune
+    from .glossary import Glossary
     from .lm.language_model import LanguageModel
     from .reports.evaluation import evaluate
     from .reports.explanation import explain
@@ -25,6 +26,7 @@ _HOMES = {
     **dict.fromkeys(["export", "remove", "search"], "curation"),
     "evaluate": "reports.evaluation",
     "explain": "reports.explanation",
+    "Glossary": "glossary",
     "LanguageModel": "lm.language_model",
     "LogitsProcessor": "decoding.processor",
     "Translator": "translator",
@@ -32,6 +34,7 @@ _HOMES = {
 }
 __all__ = [
     "Error",
+    "Glossary",
     "InputError",
     "LanguageModel",
     "LogitsProcessor",

@@ -5,6 +5,7 @@ import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -88,7 +89,8 @@ def export(path: str | Path, output: str | Path, *, tags: Iterable[str] = (), al
                 if own := [o for o in pair.owners if o not in old and (owners is None or o in owners)]:
                     named = () if owners and len(owners) == 1 else tuple(filter(None, own))
                     id = pair.id.removesuffix(pairs.id_suffix(pair.tags))
-                    yield formats.Pair(id, pair.source, pair.target, context=pair.context or None, tags=named)
+                    unit = formats.Pair(id, pair.source, pair.target, context=pair.context or None, tags=named)
+                    yield replace(unit, number=pair.number, changed=pair.changed or None)
 
         with formats.written(output) as stream:
             return formats.write_tmx(stream, units(), recipe.source_lang, recipe.target_lang)

@@ -12,6 +12,7 @@ import xxhash
 import kvstore
 
 from .errors import InputError
+from .text.plain import skeleton
 
 Owner = str | None  # A tag, or None for the shared pairs.
 NO_FILE = ""  # The first origin of a pair that was stored without a file, and that a file has brought since.
@@ -28,13 +29,16 @@ class StoredPair(NamedTuple):
     context: str = ""
     origins: tuple[str, ...] = ()  # The files that brought it, the first one first.
     revision: int = 0
+    number: int | None = None  # Of a plural form: the first count that it serves.
+    changed: str = ""  # When it was last edited, as in 20250301T090000Z.
 
     @classmethod
     def of(cls, stored: kvstore.Entry | kvstore.Sentence) -> Self:
         text = stored.text
         origins = tuple(text["origin"].split("\n")) if "origin" in text else ()
         details = text.get("context", ""), origins, int(text.get("revision", 0))
-        return cls(stored.id, text.get("source", ""), text.get("target", ""), stored.tags, *details)
+        form = int(text["number"]) if "number" in text else None, text.get("changed", "")
+        return cls(stored.id, text.get("source", ""), text.get("target", ""), stored.tags, *details, *form)
 
     @property
     def owners(self) -> tuple[Owner, ...]:
@@ -42,7 +46,9 @@ class StoredPair(NamedTuple):
 
     @property
     def text(self) -> dict[str, str]:
-        details = {"context": self.context, "origin": "\n".join(self.origins)}
+        details = {"context": self.context, "origin": "\n".join(self.origins), "changed": self.changed}
+        details["number"] = "" if self.number is None else str(self.number)
+        details["skeleton"] = skeleton_hash(self.source) if skeleton(self.source) != self.source else ""
         revision = dict([("revision", str(self.revision)), _REVISED] if self.revision else [])
         return {"source": self.source, "target": self.target} | {k: v for k, v in details.items() if v} | revision
 
@@ -61,6 +67,11 @@ class Encoded(Protocol):
 
     @property
     def vector(self) -> np.ndarray | None: ...
+
+
+def skeleton_hash(source: str) -> str:
+    """What finds a pair by another spelling of its source, such as one without the accelerator."""
+    return xxhash.xxh3_64_hexdigest(skeleton(source).encode())
 
 
 def id_suffix(tags: Sequence[str]) -> str:

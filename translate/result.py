@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Origin = Literal["exact", "adapted", "model", "source"]
-FLAGS = "meaning", "numbers", "placeholders", "length", "repetition", "untranslated"
+FLAGS = "meaning", "terms", "context", "numbers", "placeholders", "length", "repetition", "untranslated"
 _NAMED = 20  # Flagged segments that a summary names for each flag.
 
 
@@ -27,11 +27,16 @@ class Result:
     confidence: float = 1.0  # From 0 to 1.
     flags: tuple[str, ...] = ()  # The checks that failed, in the order of `FLAGS`.
 
+    def flagged(self, flag: str) -> "Result":
+        return replace(self, flags=tuple(each for each in FLAGS if each == flag or each in self.flags))
+
     @classmethod
     def joined(cls, text: str, parts: Sequence["Result"], sizes: Sequence[int]) -> "Result":
         """The result for a text that was translated in parts, whose sources have these sizes."""
-        if not parts:
+        worded = [(p, size) for p, size in zip(parts, sizes, strict=True) if p.origin != "source" or p.flags]
+        if not worded:
             return cls(text, "source")
+        parts, sizes = zip(*worded, strict=True)
         origins, total = {part.origin for part in parts}, sum(sizes)
         mixed: Origin = "adapted" if origins & {"exact", "adapted"} else "model"
         return cls(

@@ -1,24 +1,26 @@
 """Translating text with a store."""
 
-import logging
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
 
 import kvstore
 
 from .checking.answers import Answer
-from .checking.ladder import Ladder
 from .errors import InputError
+from .glossary import Terms, as_glossary
 from .metadata import Metadata, recipe_of
-from .models.model import Model, Piece
+from .models.model import Model
+from .pipeline.exact import Exact
+from .pipeline.job import Job, Solver
+from .pipeline.sentences import Sentences
 from .progress import Progress, quiet
 from .result import Result
 from .retrieval.memory import Memory
 from .settings import Settings
-from .text import Split, split
-
-log = logging.getLogger("translate")
+from .text import Segment
+from .text.cuts import Languages
+from .text.steps import STEPS
 
 
 class Translator:
@@ -52,63 +54,60 @@ class Translator:
     def __exit__(self, *error: object) -> None:
         self.close()
 
-    def translate(self, texts: Iterable[str], *, progress: Progress = quiet, **settings: Any) -> list[str]:
-        """Return one translation for each text. Takes `preset` and the fields of `Settings`, such as `beam`."""
-        return [result.text for result in self.results(texts, progress=progress, **settings)]
+    def translate(self, texts: Iterable[str], **options: Any) -> list[str]:
+        """Return one translation for each text. Takes what `results` takes."""
+        return [result.text for result in self.results(texts, **options)]
 
-    def results(self, texts: Iterable[str], *, progress: Progress = quiet, **settings: Any) -> list[Result]:
-        """As `translate`, with each translation's origin, match, nearest pair, confidence and flags."""
+    def results(
+        self,
+        texts: Iterable[str | Segment],
+        contexts: Iterable[str | None] | None = None,
+        *,
+        glossary: Terms | None = None,
+        progress: Progress = quiet,
+        **settings: Any,
+    ) -> list[Result]:
+        """Each text's translation, with its origin, match, nearest pair, confidence and flags.
+
+        `contexts` has one for each text, as gettext's msgctxt. `glossary` is a mapping, a path or a `Glossary`.
+        `settings` are `preset` and the fields of `Settings`, such as `beam`.
+        """
         with self.store.snapshot() as view:
-            return self.run(texts, self.memory(view, **settings), progress)[0]
+            return self.run(_segments(texts, contexts), self.memory(view, **settings), progress, glossary)[0]
 
     def memory(self, view: "kvstore.Snapshot", **settings: Any) -> Memory:
         self.model.recipe.require(recipe_of(view))  # Another store may have been moved into its place.
         return Memory(view, Settings.resolve(Metadata.read(view).settings, **settings), self.model.device, self.model)
 
     def run(
-        self, texts: Iterable[str], memory: Memory, progress: Progress = quiet
+        self, texts: Iterable[str | Segment], memory: Memory, progress: Progress = quiet, glossary: Terms | None = None
     ) -> tuple[list[Result], list[Answer]]:
         """Return the results, and the answers for the distinct sentences that they were put together from."""
-        texts, piece = _checked(texts), memory.piece
-        answers = _look_up(texts, memory)
-        splits = {text: self._split(text, piece, whole=text in answers) for text in dict.fromkeys(texts)}
-        sentences = list(dict.fromkeys(part for cut in splits.values() for part in cut.pieces))
-        answers |= _look_up([text for text in sentences if text not in splits], memory)
-        answers |= self._decode([piece(text) for text in sentences if text not in answers], memory, progress)
-        return [self._join(splits[text], answers) for text in texts], [answers[text] for text in sentences]
-
-    def _split(self, text: str, piece: Callable[[str], Piece], whole: bool) -> Split:
-        if not text.strip():
-            return Split([], [""])
-        if whole or self.model.recipe.raw:
-            return Split([text], ["", ""])
-        return split(text, self.model.recipe.source_lang, fits=lambda part: self.model.fits(piece(part)))
-
-    def _decode(self, pieces: list[Piece], memory: Memory, progress: Progress) -> dict[str, Answer]:
-        cases = Ladder(self.model, memory).climb(list(map(self.model.require_fit, pieces)), progress)
-        for case in cases:
-            if case.best.hypothesis.cut:
-                log.warning("The translation of %r reached its length limit.", case.piece.text[:60])
-        return {case.piece.text: Answer.of(case, plain=not memory.adaptive) for case in cases}
-
-    def _join(self, cut: Split, answers: dict[str, Answer]) -> Result:
-        parts = [answers[part].result for part in cut.pieces]
-        text = cut.join([part.text for part in parts], self.model.recipe.target_lang)
-        return Result.joined(text, parts, sizes=list(map(len, cut.pieces)))
+        recipe, settings = self.model.recipe, memory.settings
+        languages = Languages(recipe.source_lang, recipe.target_lang)
+        terms = as_glossary(glossary, languages)
+        exact = Exact(memory.scope, languages, terms, recipe.raw)
+        decode = Sentences(self.model, memory, languages, terms, progress)
+        look_up: Solver = exact if settings.exact and settings.weight != 0 else lambda _: {}
+        done = Job(languages, () if recipe.raw else (*STEPS, decode.fitted), look_up, decode).run(_segments(texts))
+        answers = {(answer.source, answer.result): answer for each in done for answer in each.answers}
+        return [each.result for each in done], list(answers.values())
 
 
-def _look_up(texts: Sequence[str], memory: Memory) -> dict[str, Answer]:
-    found = zip(texts, memory.stored(texts), strict=True)
-    return {text: Answer.stored(text, pair) for text, pair in found if pair}
-
-
-def _checked(texts: Iterable[str]) -> list[str]:
-    if isinstance(texts, str):
-        raise InputError("Pass a list of texts, not one string.")
-    texts = list(texts)
-    for number, text in enumerate(texts, 1):
-        try:
-            str.encode(text)
-        except (TypeError, UnicodeEncodeError) as error:
-            raise InputError(f"Text {number} is not a string of valid Unicode: {text!r:.60}") from error
-    return texts
+def _segments(texts: Iterable[str | Segment], contexts: Iterable[str | None] | None = None) -> list[Segment]:
+    if isinstance(texts, str) or isinstance(contexts, str):
+        raise InputError("Pass a list of texts, and of any contexts, not one string.")
+    segments = [text if isinstance(text, Segment) else Segment(text) for text in texts]
+    if contexts is not None:
+        if len(contexts := list(contexts)) != len(segments):
+            raise InputError(f"Give a context or None for each text; these are {len(contexts)} for {len(segments)}.")
+        segments = [
+            segment._replace(context=context or "") for segment, context in zip(segments, contexts, strict=True)
+        ]
+    for number, segment in enumerate(segments, 1):
+        for kind, text in (("Text", segment.text), ("Context", segment.context)):
+            try:
+                str.encode(text)
+            except (TypeError, UnicodeEncodeError) as error:
+                raise InputError(f"{kind} {number} is not a string of valid Unicode: {text!r:.60}") from error
+    return segments

@@ -1,6 +1,9 @@
+import re
+
 import pytest
 
 from translate.formats import Summary, read_memory
+from translate.result import Result
 
 
 @pytest.fixture
@@ -26,3 +29,21 @@ def read(write):
         return [(pair.source, pair.target) for pair in pairs]
 
     return read
+
+
+def translating(change):
+    """Stands in for `translator.results`, and keeps the segments that it was asked for."""
+
+    def translate(segments):
+        translate.asked = segments
+        return [Result(change(segment.text), "model") for segment in segments]
+
+    return translate
+
+
+def without_notes(document):
+    return re.sub(
+        r"# subset-knn:.*\n|\s*<notes><note category=.subset-knn.*?</notes>|\s*<note from=.subset-knn.*?</note>",
+        "",
+        document,
+    )

@@ -6,6 +6,8 @@ import pytest
 
 from translate.formats import fill, read_memory
 
+from .conftest import translating
+
 FILES = Path(__file__).with_name("cat")
 CONFIRMED = [("Open the door.", "Öffnen Sie die Tür.")]
 
@@ -14,8 +16,7 @@ def pairs(path):
     return [(pair.source, pair.target) for pair in read_memory(path, "en", "de")]
 
 
-def shout(texts):
-    return [text.upper() for text in texts]
+shout = translating(str.upper)
 
 
 @pytest.mark.parametrize("name", ["draft.sdlxliff", "draft.mqxliff", "draft.mxliff", "source-copy.sdlxliff"])

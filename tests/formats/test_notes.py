@@ -22,10 +22,11 @@ def test_a_catalogue_gets_translator_comments_in_the_place_of_earlier_ones(write
     assert found.fuzzy and found.tcomment.split("\n") == [
         "subset-knn: adapted, 80% match, confidence 0.50, check numbers and length",
         r'subset-knn: nearest: "Wait 5 \"days\"\n<b>&" -> "Warte 5 Tage\f?"',
+        "subset-knn: source 8f6ea44f",
         "Mine",
     ]
-    assert str(review) == "Translated 1 segment(s) (1 adapted); 1 flagged.\n  numbers: line 10\n  length: line 10"
-    assert filled.split(b"\n")[10 - 1] == b'msgstr "Warte 5 Tage"'
+    assert str(review) == "Translated 1 segment(s) (1 adapted); 1 flagged.\n  numbers: line 11\n  length: line 11"
+    assert filled.split(b"\n")[11 - 1] == b'msgstr "Warte 5 Tage"'
 
 
 @pytest.mark.parametrize("target", ["", "<target/>"])

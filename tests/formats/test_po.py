@@ -7,6 +7,8 @@ import pytest
 from translate.errors import InputError
 from translate.formats import can_fill, fill, read_memory
 
+from .conftest import translating, without_notes
+
 HEADER = r"""msgid ""
 msgstr ""
 "Language: de_DE\n"
@@ -67,8 +69,7 @@ msgstr[1] "%d dogß"
 PAIRS = [("Open", "Öffnen"), ("Open", '"Offen"\tä'), ("%d cat", "%d Katze"), ("%d cats", "%d Katzen")]
 
 
-def translate(texts):
-    return [text.strip().replace("s", "ß").replace("%ß", "%s") for text in texts]
+translate = translating(lambda text: text.strip().replace("s", "ß").replace("%ß", "%s"))
 
 
 def test_reading(read):
@@ -108,9 +109,9 @@ def test_refusals_name_the_cause(read, name, content, message):
 def test_filling_changes_only_untranslated_entries(write, newline):
     path = write("a.po", (HEADER + DONE + TODO).replace("\n", newline))
     assert can_fill(path) and not can_fill("a.txt")
-    filled, count = fill(path, "en", "de", translate)
-    assert (filled.decode(), count) == ((HEADER + DONE + FILLED).replace("\n", newline), 2)
-    assert fill(write("a.po", filled), "en", "de", None) == (filled, 0)
+    filled, count = fill(path, "en", "de", translate, fuzzy=False)
+    assert (without_notes(filled.decode()), count) == ((HEADER + DONE + FILLED).replace("\n", newline), 2)
+    assert fill(write("a.po", filled), "en", "de", None, fuzzy=False) == (filled, 0)
     assert len(list(read_memory(path, "en", "de"))) == len(PAIRS)
 
 
@@ -149,3 +150,44 @@ def test_a_catalogue_into_english_is_english_unless_it_states_its_source(read, l
 def test_a_catalogue_that_states_no_language_is_not_swapped(read):
     with pytest.raises(InputError, match="states no language"):
         read("a.po", 'msgid "Farbe"\nmsgstr "Colour"\n', "de", "en")
+
+
+def test_a_fuzzy_entry_is_filled_once_for_each_source(write):
+    filled, count = fill(write("a.po", HEADER + DONE), "en", "de", translate)
+    (entry,) = polib.pofile(filled.decode()).fuzzy_entries()
+    assert (count, entry.msgstr) == (1, "Cloße") and 'subset-knn: was: "Nah"' in entry.tcomment
+    assert fill(write("a.po", filled), "en", "de", None) == (filled, 0)
+    merged = filled.replace(b'msgid "Close"', b'msgid "Closes"')  # As msgmerge carries an entry over.
+    assert 'msgstr "Cloßeß"' in fill(write("a.po", merged), "en", "de", translate)[0].decode()
+
+
+def test_only_the_missing_forms_of_a_half_translated_plural_are_filled(write):
+    entry = 'msgid "%d cat"\nmsgid_plural "%d cats"\nmsgstr[0] "%d Katze"\nmsgstr[1] ""\n'
+    (found,) = polib.pofile(fill(write("a.po", HEADER + entry), "en", "de", translate)[0].decode())
+    assert found.fuzzy and found.msgstr_plural == {0: "%d Katze", 1: "%d catß"}
+
+
+@pytest.mark.parametrize(("lang", "numbers"), [("ro", [1, 2, 20]), ("ru", [1, 2, 5]), ("ja", [1]), ("de-AT", [1, 2])])
+@pytest.mark.parametrize(
+    "stated",
+    [
+        "",
+        "Language: \\nContent-Type: text/plain; charset=CHARSET\\nPlural-Forms: nplurals=INTEGER;\\n",
+    ],
+)
+def test_a_template_gets_the_forms_of_the_language(write, lang, numbers, stated):
+    header = f'msgid ""\nmsgstr "{stated}"\n\n' if stated else ""
+    entry = '#, c-format\nmsgctxt "pets"\nmsgid "%d cat"\nmsgid_plural "%d cats"\nmsgstr[0] ""\nmsgstr[1] ""\n'
+    filled = polib.pofile(fill(write("a.pot", header + entry), "en", lang, translate)[0].decode())
+    assert [segment[1:] for segment in translate.asked] == [("pets", n, {"c-format"}) for n in numbers]
+    assert (
+        len(filled[0].msgstr_plural) == len(numbers) and f"nplurals={len(numbers)};" in filled.metadata["Plural-Forms"]
+    )
+    assert (filled.metadata["Language"], filled.metadata["Content-Type"][-5:]) == (lang.replace("-", "_"), "UTF-8")
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_a_catalogue_in_utf_16(write, read, encoding):
+    assert read("a.po", "\ufeff" + HEADER + DONE, encoding=encoding) == PAIRS
+    filled = fill(write("a.po", "\ufeff" + HEADER + TODO, encoding), "en", "de", translate)[0]
+    assert without_notes(filled.decode(encoding)) == "\ufeff" + HEADER + FILLED

@@ -13,7 +13,9 @@ def within(limit):
     ("text", "limit", "pieces"),
     [
         (" \n", 99, []),
-        ("  Stop. Try again.\n", 99, ["Stop. Try again."]),
+        ("  Stop. Try again.\n", 99, ["Stop.", "Try again."]),
+        ("Max. Size", 99, ["Max. Size"]),
+        ("Setup . . . . . . 17", 99, ["Setup", "17"]),
         ("Stop. Try again.", 12, ["Stop.", "Try again."]),
         ("It failed. Try again? Press %s.", 99, ["It failed.", "Try again?", "Press %s."]),
         ("1. Take approx. 5 mg of file.Name", 99, ["1. Take approx. 5 mg of file.Name"]),

@@ -6,6 +6,8 @@ from lxml import etree
 from translate.errors import InputError
 from translate.formats import fill, read_memory
 
+from .conftest import translating, without_notes
+
 MARK = 'state="needs-review-translation" state-qualifier="mt-suggestion"'
 
 
@@ -29,8 +31,7 @@ def marks(*texts):
 SEGMENTED = f"<source>a. b.</source><seg-source>{marks('a.', 'b.')}</seg-source>"
 
 
-def translate(texts):
-    return [text.replace("a", "Ä").replace("b", "B") for text in texts]
+translate = translating(lambda text: text.replace("a", "Ä").replace("b", "B"))
 
 
 def test_reading_version_1(read):
@@ -93,7 +94,12 @@ def test_filling_version_1(write, before, after, encoding):
         + f'<group translate="no">{unit("<source>a</source>")}</group>'
     )
     path = write("a.xlf", xliff1(unit(before) + others), encoding)
-    assert fill(path, "en", "de", translate) == (xliff1(unit(after) + others).encode(encoding), 1)
+    filled, count = fill(path, "en", "de", translate)
+    assert (without_notes(filled.decode(encoding)).encode(encoding), count) == (
+        xliff1(unit(after) + others).encode(encoding),
+        1,
+    )
+    assert filled[:8] == path.read_bytes()[:8]
 
 
 def test_filling_version_2(write, read):
@@ -101,15 +107,20 @@ def test_filling_version_2(write, read):
     path = write("a.xlf", xliff2(f'<unit><segment state="initial">{source}</segment></unit>', 'srcLang="en"'))
     filled, count = fill(path, "en", "de", translate)
     start = '<segment state="translated" subState="subset-knn:needs-review">'
-    assert filled.decode() == xliff2(f'<unit>{start}{source}<target>Ä <pc id="1">B</pc></target></segment></unit>')
+    assert without_notes(filled.decode()) == xliff2(
+        f'<unit>{start}{source}<target>Ä <pc id="1">B</pc></target></segment></unit>'
+    )
     assert (count, read("b.xlf", filled)) == (1, [])
 
 
 def test_filling_asks_for_the_text_that_reading_gives(write, read):
     source = '<source>a <bpt id="1">{\\b </bpt>b<ept id="1">}</ept> <x id="2" equiv-text="{n}"/></source>'
-    asked = []
-    fill(write("a.xlf", xliff1(unit(source))), "en", "de", lambda texts: asked.extend(texts) or texts)
-    assert asked == [read("b.xlf", xliff1(unit(f"{source}<target>c</target>")))[0][0]] == ["a <g1>b</g1> {n}"]
+    fill(write("a.xlf", xliff1(unit(source))), "en", "de", translate)
+    assert (
+        [translate.asked[0].text]
+        == [read("b.xlf", xliff1(unit(f"{source}<target>c</target>")))[0][0]]
+        == ["a <g1>b</g1> {n}"]
+    )
 
 
 PIECES = ["<g1>", "</g1>", "<g2>", "</g2>", "<x3/>", "</target>", "<b>", "&", "]]>", "\x01", "word"]
@@ -119,7 +130,7 @@ PIECES = ["<g1>", "</g1>", "<g2>", "</g2>", "<x3/>", "</target>", "<b>", "&", "]
 @given(st.lists(st.sampled_from(PIECES), max_size=10).map("".join))
 def test_any_output_gives_a_target_with_exactly_the_codes_of_the_source(write, output):
     path = write("a.xlf", xliff1(unit('<source><g id="a">a <g id="b">b</g></g><x id="c"/></source>')))
-    target = etree.fromstring(fill(path, "en", "de", lambda _: [output])[0]).find(".//{*}target")
+    target = etree.fromstring(fill(path, "en", "de", translating(lambda _: output))[0]).find(".//{*}target")
     assert sorted(code.get("id") for code in target.iterdescendants()) == ["a", "b", "c"]
     assert "".join(target.itertext()).count("word") == output.count("word")
 
@@ -149,7 +160,8 @@ def test_tracked_changes_are_read_as_accepted(read, deleted, added):
         ('state="translated" state-qualifier="rejected-inaccurate"', "no", "rejected"),
         ('state="final" state-qualifier="fuzzy-match"', "no", None),
         ('state-qualifier="fuzzy-match"', "yes", None),
-        ('state-qualifier="exact-match"', "no", None),
+        ('state-qualifier="exact-match"', "no", "unconfirmed"),
+        ('state-qualifier="exact-match"', "", None),
     ],
 )
 def test_unconfirmed_targets_are_skipped_and_counted(read, state, approved, reason):

@@ -71,10 +71,9 @@ def test_json_has_each_lines_result_and_strict_fails_on_a_flag(knnmt, store, tmp
     assert line == {"text": PAIRS[0][1], "origin": "exact", "match": 100, "confidence": 1, "flags": []}
 
 
-def test_input_that_would_be_corrupted_or_dropped_is_refused(knnmt, store, tmp_path):
-    (tmp_path / "en.JSON").write_text('{"title": "Hives"}')
-    knnmt("translate", store, "-i", tmp_path / "en.JSON", "-o", tmp_path / "out", fails="json2po")
-    knnmt("translate", store, "-i", EXAMPLES / "unseen.en", "-i", EXAMPLES / "memory.en", fails="one input")
+def test_input_that_would_be_corrupted_is_refused(knnmt, store, tmp_path):
+    (tmp_path / "en.YAML").write_text("title: Hives")
+    knnmt("translate", store, "-i", tmp_path / "en.YAML", "-o", tmp_path / "out", fails="yaml2po")
     assert not (tmp_path / "out").exists()
 
 

@@ -1,5 +1,8 @@
 """t5-small, with the example memory."""
 
+import json
+from pathlib import Path
+
 import pytest
 
 import translate
@@ -92,3 +95,10 @@ def test_an_explanation_has_the_probabilities_of_the_network_that_decoded(transl
     assert exact["translation"] == fast["translation"]
     gaps = [abs(a["model"] - b["model"]) for a, b in zip(exact["tokens"], fast["tokens"], strict=True)]
     assert 0 < max(gaps) < 0.1
+
+
+def test_terms_and_names_hold(translator):
+    cases = list(map(json.loads, Path(__file__).with_name("terms.jsonl").read_text().splitlines()))
+    glossary = {case["term"]: case["translation"] for case in cases}
+    results = translator.results([case["source"] for case in cases], glossary=glossary, fast=True)
+    assert [case for case, r in zip(cases, results, strict=True) if case["translation"] not in r.text or r.flags] == []

@@ -119,7 +119,7 @@ def _compared(view: kvstore.Snapshot, pairs: Sequence[StoredPair], start: int = 
             and not set(stored.owners).isdisjoint(pair.owners)
         ]
         twins = [peer for peer in peers if peer.target == pair.target and set(peer.owners) >= set(pair.owners)]
-        twins.sort(key=lambda twin: -twin.revision)
+        twins.sort(key=lambda twin: (-twin.revision, twin.number != pair.number))
         revision = max((peer.revision + 1 for peer in peers), default=0)
         copy_of = next((peer.id for peer in peers if peer.target == pair.target), None)
         yield _Case(pair._replace(id=id), own, peers, twins, at, revision, copy_of)
@@ -237,6 +237,7 @@ class Plan:
         for peer in reversed(case.peers):
             for id, tags, origins, at, revision in self._standing.get(peer.id, ()):
                 pair = case.pair._replace(id=id, target=peer.target, tags=tags, origins=origins)
+                pair = pair._replace(number=peer.number, changed=peer.changed)
                 if id != case.pair.id and _slots(pair) & _slots(case.pair):
                     yield from self._lift(pair, at, revision)
         yield from self._revise(case)

@@ -201,7 +201,8 @@ def records(pairs: Pairs, tags: Iterable[str]) -> Iterator[StoredPair]:
             raise InputError(f"Pair {number} must be a source and a target, neither blank, not {item!r:.80}.")
         pair = item if isinstance(item, Pair) else Pair(pair_id(*texts), *texts)
         own, origins = tuple(sorted(given or checked_tags(pair.tags))), (pair.origin,) if pair.origin else ()
-        yield StoredPair(pair.id + id_suffix(own), pair.source, pair.target, own, pair.context or "", origins)
+        stored = StoredPair(pair.id + id_suffix(own), pair.source, pair.target, own, pair.context or "", origins)
+        yield stored._replace(number=pair.number, changed=pair.changed or "")
 
 
 def _is_text(text: object) -> bool:

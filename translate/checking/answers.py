@@ -1,29 +1,26 @@
 """What became of each sentence, as users get it."""
 
-from typing import NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-import kvstore
-from translate.decoding.hypotheses import Hypothesis
 from translate.result import FLAGS, Nearest, Result
 
 from .confidence import confidence
-from .ladder import Case
+
+if TYPE_CHECKING:  # A stored translation needs none of the decoder.
+    from translate.decoding.hypotheses import Hypothesis
+
+    from .ladder import Case
 
 
 class Answer(NamedTuple):
     source: str
     result: Result
-    case: Case | None = None  # None for a stored translation.
+    case: "Case | None" = None  # None for a stored translation, and for a text without words.
 
     @classmethod
-    def stored(cls, source: str, pair: "kvstore.Sentence") -> Self:
-        nearest = Nearest(pair.id, pair.text["source"], pair.text["target"])
-        return cls(source, Result(nearest.target, "exact", match=100, nearest=nearest))
-
-    @classmethod
-    def of(cls, case: Case, *, plain: bool) -> Self:
+    def of(cls, case: "Case", *, plain: bool) -> Self:
         """The `plain` mixture's output is delivered whatever its faults, as long as it has the placeholders."""
         source, best, first = case.piece.text, case.best, case.attempts[0].decoded
         match, nearest = 0, None
@@ -42,6 +39,6 @@ def _ordered(flags: frozenset[str]) -> tuple[str, ...]:
     return tuple(flag for flag in FLAGS if flag in flags)
 
 
-def _is_adapted(found: Hypothesis) -> bool:
+def _is_adapted(found: "Hypothesis") -> bool:
     """Whether the memory at least doubled the probability of some token."""
     return bool((found.mixed - found.base).max() > np.log(2))

@@ -1,7 +1,6 @@
 """One try at translating a piece, and the faults that show in it."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +10,7 @@ from translate.decoding.hypotheses import Hypothesis
 from translate.decoding.scheduling import Decoded
 from translate.models.model import Model, Piece
 from translate.retrieval.memory import Memory
-from translate.text import MASK, checks, is_spaced_script
+from translate.text import checks, is_spaced_script
 
 # Usual lengths lie within this factor of the expected one, once both are padded by a few tokens for short texts.
 _LENGTH_FACTOR, _LENGTH_PADDING = 1.8, 6
@@ -44,7 +43,7 @@ class Attempt:
         ratio = (len(hypothesis.tokens) + _LENGTH_PADDING) / (expected + _LENGTH_PADDING)
         failed = {
             "numbers": bool(wrong if counted == piece.text else text and checks.wrong_numbers(piece.text, text)),
-            "placeholders": text is None or bool(piece.masked and _masks(output) != _masks(seen)),
+            "placeholders": text is None or bool(piece.masked and not piece.masked.has_masks(output)),
             "length": short or not 1 / _LENGTH_FACTOR < ratio < _LENGTH_FACTOR,
             "repetition": looping,
             "untranslated": checks.is_untranslated(piece.text, text or ""),
@@ -80,7 +79,3 @@ def coins(model: Model, attempt: Attempt) -> bool:
         if spliced and is_spaced_script(word[0][0]) and word[0] not in known:
             return True
     return False
-
-
-def _masks(text: str) -> Counter[str]:
-    return Counter(MASK.findall(text))

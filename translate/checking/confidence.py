@@ -1,14 +1,16 @@
 """How good a translation is likely to be: an estimate of its chrF against a human's, from 0 to 1."""
 
 import math
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from translate.decoding.scheduling import Decoded
 from translate.text import similarity
 
-from .attempt import Attempt
+if TYPE_CHECKING:
+    from translate.decoding.scheduling import Decoded
+
+    from .attempt import Attempt
 
 _LEAST = -10.0  # Log-probabilities count down to this.
 
@@ -47,7 +49,7 @@ WEIGHTS = Signs(
 )
 
 
-def signs(attempt: Attempt, decoded: Decoded) -> Signs:
+def signs(attempt: "Attempt", decoded: "Decoded") -> Signs:
     """`decoded` is what the piece's first attempt found in the memory."""
     found, source = attempt.hypothesis, attempt.piece.source
     mixed, own = found.mixed.clip(_LEAST), set(source.tokens)
@@ -69,5 +71,5 @@ def signs(attempt: Attempt, decoded: Decoded) -> Signs:
     )
 
 
-def confidence(attempt: Attempt, decoded: Decoded) -> float:
+def confidence(attempt: "Attempt", decoded: "Decoded") -> float:
     return round(1 / (1 + math.exp(-np.dot(WEIGHTS, signs(attempt, decoded)))), 3)

@@ -1,9 +1,10 @@
-"""Reading translation memories and line-aligned text, filling PO and XLIFF files, and writing TMX."""
+"""Reading translation memories and line-aligned text, filling documents, and writing TMX."""
 
 from .aligned import read_aligned
-from .dispatch import can_fill, fill, id_prefix, read_memory, require_plain_text
+from .dispatch import can_fill, fill, id_prefix, read_memory
 from .files import origin, read_lines
 from .output import replacing, written
+from .pages import translate_html
 from .records import Pair, Pairs, Summary, pair_id
 from .tmx import write_tmx
 
@@ -20,7 +21,7 @@ __all__ = [
     "read_lines",
     "read_memory",
     "replacing",
-    "require_plain_text",
+    "translate_html",
     "write_tmx",
     "written",
 ]

@@ -9,12 +9,14 @@ from .files import FilePath, origin, read_lines
 from .records import Pair, Summary, blank_side, pair_id
 
 
-def read_aligned(source_path: FilePath, target_path: FilePath, summary: Summary | None = None) -> Iterator[Pair]:
+def read_aligned(
+    source_path: FilePath, target_path: FilePath, summary: Summary | None = None, encoding: str | None = None
+) -> Iterator[Pair]:
     """Yield a pair per line, skipping those with a blank side. Unequal line counts raise at the end."""
     summary = Summary() if summary is None else summary
     sources = targets = 0
     files = f"{origin(source_path)}\t{origin(target_path)}"
-    for source, target in zip_longest(read_lines(source_path), read_lines(target_path)):
+    for source, target in zip_longest(read_lines(source_path, encoding), read_lines(target_path, encoding)):
         sources += source is not None
         targets += target is not None
         if source is None or target is None:

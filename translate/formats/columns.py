@@ -12,9 +12,10 @@ from .languages import LanguagePair, distance, is_common, is_valid
 from .records import Unit
 
 NAMING = "name the two texts source and target, or by their language tags"
+FORMULA = re.compile(r"\s*[=+\-@]")  # How a cell begins that a spreadsheet would compute.
 
-_SIDES = ("source|src|original|msgid", "target|tgt|trg|translation|msgstr")
-_TEXT = r"(?:[ _-]?(?:text|segment|sentence|string))?"
+_SIDES = ("source|src|original|msgid|term", "target|tgt|trg|translation|msgstr")
+_TEXT = r"(?:[ _-]?(?:text|segment|sentence|string|term))?"
 _ROLE = rf"(?:{'|'.join(_SIDES)}){_TEXT}"
 _ROLE_AND_TAG = re.compile(rf"{_ROLE}[ _.:(\[-]+(.+?)[)\]]?|(.+?)[ _.-]+{_ROLE}", re.IGNORECASE)
 _KEYS = ("id", "key", "tuid")
@@ -44,6 +45,8 @@ class Fields(NamedTuple):
         if not direction:
             return Unit(key, [], "without both languages")
         source, target = text(self.source), text(self.target)
+        if target.startswith("'") and FORMULA.match(target, 1) and not source.startswith("'"):
+            target = target[1:]  # It only kept the cell from being computed.
         return Unit(key, [(source, target) if direction > 0 else (target, source)], context=text(self.context))
 
 

@@ -72,6 +72,10 @@ def is_common(tag: str) -> bool:
     return language is not None and language.language in _common()
 
 
+class OtherLanguages(InputError):
+    """A file is not in the languages that were asked for."""
+
+
 class LanguagePair:
     """The languages to read, and the tags met while looking for them."""
 
@@ -107,7 +111,7 @@ class LanguagePair:
 
     def refusal(self, name: object, hint: str = "") -> InputError:
         have = ", ".join(sorted(tag[:40] for tag in self.seen if tag)) or "not stated"
-        return InputError(f"{name} has no {self.source} to {self.target} text; its languages are {have}.{hint}")
+        return OtherLanguages(f"{name} has no {self.source} to {self.target} text; its languages are {have}.{hint}")
 
 
 @lru_cache(maxsize=1024)

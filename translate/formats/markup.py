@@ -1,21 +1,25 @@
 """Parsing XML safely, and turning the inline codes of TMX and XLIFF into text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from lxml import etree
 
 from translate.errors import InputError
 from translate.text import placeholders
 
+from .codes import Inline
+
 Element = Any  # lxml ships no annotations.
 
 XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 
 # Nothing outside the document is read, and libxml2's limits on depth, size and expansion stay on.
-_SAFE: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "load_dtd": False}
+_SAFE: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "load_dtd": False, "recover": True}
+_HARMLESS = "WAR_NS_URI", "DTD_ID_REDEFINED", "DTD_XMLID_VALUE"  # A namespace that is no URI, and a bad xml:id.
+_CHUNK = 1 << 16
 _LIMITS = "elements may nest 256 deep, a text may take 10 MB, and entities may not multiply its size"
 _ENDS = {"ept": "bpt", "ex": "bx", "ec": "sc"}
 
@@ -24,47 +28,65 @@ def local_name(element: Element) -> str:
     return element.tag.rpartition("}")[2] if isinstance(element.tag, str) else ""
 
 
+def _check_errors(log: Iterable[Any], name: object) -> None:
+    """The parser goes on after an error, since tools write some that do no harm. All others are raised here."""
+    for error in log:
+        if error.level < etree.ErrorLevels.ERROR or error.type_name in _HARMLESS:
+            continue
+        if re.search("XML_PARSE_HUGE|[Rr]esource limit|amplification", error.message):
+            raise InputError(f"{name}, line {error.line}: past a limit on XML ({_LIMITS}).")
+        raise InputError(
+            f"{name} is not well-formed XML: {error.message.strip()}, line {error.line}, column {error.column}."
+        )
+
+
 @contextmanager
-def _syntax_errors(name: object) -> Iterator[None]:
+def _syntax_errors(start: bytes, name: object) -> Iterator[None]:
+    """`start` is how the file begins."""
+    declared = re.match(rb"(?:\xef\xbb\xbf)?<\?xml[^>]{0,80}encoding=.(?i:(utf-?(?:16|32)|ucs-?[24]|unicode))", start)
+    if declared:  # Its declaration could not be read like this if it were true.
+        raise InputError(
+            f"{name} declares the encoding {declared[1].decode()} but is not saved in it; "
+            "name its true encoding, most likely UTF-8, in its first line."
+        )
     try:
         yield
     except etree.XMLSyntaxError as error:
-        if re.search("XML_PARSE_HUGE|[Rr]esource limit|amplification", error.msg):
-            raise InputError(f"{name}, line {error.lineno}: past a limit on XML ({_LIMITS}).") from error
         raise InputError(f"{name} is not well-formed XML: {error.msg}.") from error
 
 
-def _check_root(root: Element, expected: str, name: object) -> None:
-    if local_name(root) != expected:
-        raise InputError(f"{name} is not {expected.upper()}: its root element is <{local_name(root)}>.")
+def _check_root(root: Element, expected: tuple[str, ...], name: object) -> None:
+    if root is None or local_name(root) not in expected:
+        found = "missing" if root is None else f"<{local_name(root)}>"
+        raise InputError(f"{name} is not {expected[0].upper()}: its root element is {found}.")
 
 
-def parse(data: bytes, root: str, name: object) -> Element:
-    with _syntax_errors(name):
-        element = etree.fromstring(data, etree.XMLParser(**_SAFE))
-    _check_root(element, root, name)
+def parse(data: bytes, roots: tuple[str, ...], name: object) -> Element:
+    with _syntax_errors(data[:200], name):
+        element = etree.fromstring(data, parser := etree.XMLParser(**_SAFE))
+    _check_errors(parser.error_log, name)
+    _check_root(element, roots, name)
     return element
 
 
-def stream(file: IO[bytes], root: str, units: list[str], name: object) -> Iterator[Element]:
+def stream(file: IO[bytes], roots: tuple[str, ...], units: list[str], name: object) -> Iterator[Element]:
     """Yield each complete element named in `units`, then free it and everything before it."""
-    with _syntax_errors(name):
-        parser = etree.iterparse(file, tag=[f"{{*}}{unit}" for unit in units], **_SAFE)
-        for _, element in parser:
-            yield element
-            element.clear(keep_tail=True)
-            for node in (element, *element.iterancestors()):
-                while (parent := node.getparent()) is not None and node.getprevious() is not None:
-                    del parent[0]
-        _check_root(parser.root, root, name)
-
-
-class Inline(NamedTuple):
-    """A run of text, or the stand-in for a code: a whole `element`, or its start or end tag."""
-
-    text: str
-    element: Element = None
-    edge: str = ""  # "start", "end", or "" for the whole element
+    parser = etree.XMLPullParser(tag=[f"{{*}}{unit}" for unit in units], **_SAFE)
+    chunk = file.read(_CHUNK)
+    with _syntax_errors(chunk, name):
+        while True:
+            root = parser.feed(chunk) if chunk else parser.close()
+            _check_errors(parser.feed_error_log, name)
+            for _, element in parser.read_events():
+                yield element
+                element.clear(keep_tail=True)
+                for node in (element, *element.iterancestors()):
+                    while (parent := node.getparent()) is not None and node.getprevious() is not None:
+                        del parent[0]
+            if not chunk:
+                break
+            chunk = file.read(_CHUNK)
+    _check_root(root, roots, name)
 
 
 class Codes:

@@ -1,19 +1,11 @@
 """What a filled document says about each translation, in words that a reviewer reads."""
 
 import json
-from collections.abc import Callable, Sequence
 
 from translate.result import Nearest, Result
 
 AUTHOR = "subset-knn"
 _USEFUL_MATCH = 50  # CAT tools show no match below this either.
-
-# Translates a document's texts. Plain strings are written without a note.
-Translate = Callable[[list[str]], Sequence[Result | str]]
-
-
-def text_of(output: Result | str) -> str:
-    return output if isinstance(output, str) else output.text
 
 
 def useful_match(result: Result) -> Nearest | None:
@@ -25,5 +17,9 @@ def describe(result: Result) -> list[str]:
     flags = f", check {' and '.join(result.flags)}" if result.flags else ""
     lines = [f"{result.origin}, {result.match}% match, confidence {result.confidence:.2f}{flags}"]
     if pair := useful_match(result):
-        lines.append("nearest: " + " -> ".join(json.dumps(t, ensure_ascii=False) for t in (pair.source, pair.target)))
+        lines.append("nearest: " + " -> ".join(map(quoted, (pair.source, pair.target))))
     return lines
+
+
+def quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)

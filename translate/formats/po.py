@@ -1,30 +1,26 @@
-"""Reading and filling gettext catalogues."""
+"""Reading gettext catalogues."""
 
-import codecs
 import gettext
 import re
 import struct
 from collections.abc import Iterable, Iterator
-from itertools import accumulate
 
 import polib
 
 from translate.errors import InputError
-from translate.result import Result, Review
-from translate.text import placeholders
+from translate.text import Segment, accelerators, placeholders
+from translate.text.plurals import COUNTS
 
-from . import notes
-from .files import FilePath, opened, raw_lines
+from .files import FilePath, opened
 from .languages import LanguagePair
-from .notes import Translate
-from .po_syntax import Entry, Parser, quote
+from .po_syntax import Entry, Parser
 from .records import Unit, pair_id
 
+_COUNTS = *COUNTS, 1_000_000  # Romance languages may have a form for millions.
 _HINT = " A catalogue's source is English unless its header has an X-Source-Language field."
-_NOTE = f"# {notes.AUTHOR}:"
 
 
-class _Header:
+class Header:
     """What a catalogue's header says about its languages and plural forms."""
 
     def __init__(self, text: str = "") -> None:
@@ -36,10 +32,14 @@ class _Header:
         self.forms = int(rule[1]) if rule else None
         try:
             form_of = gettext.c2py(rule[2].strip() if rule else "n != 1")
-            self.singular = form_of(1)
-            self.only_for_one = all(form_of(n) != self.singular for n in range(2, 202))
+            forms = {count: form_of(count) for count in _COUNTS}
         except (ValueError, ZeroDivisionError):  # gettext itself then falls back on English plurals.
-            self.singular, self.only_for_one = 0, True
+            forms = {count: int(count != 1) for count in _COUNTS}
+        self.singular = forms[1]
+        self.only_for_one = all(form != self.singular for count, form in forms.items() if 1 < count < _COUNTS[-1])
+        self._numbers = {form: count for count, form in reversed(forms.items())}
+        markers = fields.get("x-accelerator-marker")
+        self._formats = frozenset() if markers is None else accelerators.declared(re.sub(r"[,\s]", "", markers))
 
     def direction(self, languages: LanguagePair, path: FilePath) -> int:
         direction = languages.direction(self.source or "en", self.target)
@@ -49,22 +49,41 @@ class _Header:
             raise InputError(f"{path} states no language; add a Language field to its header.{_HINT}")
         return direction
 
-    def sources(self, entry: Entry, count: int) -> list[str]:
-        """The source text of each of `count` forms."""
+    def segments(self, entry: Entry, count: int) -> list[Segment]:
+        """The source of each of `count` forms."""
         one, many = entry.strings["msgid"], entry.strings.get("msgid_plural")
+        formats = self._formats | {flag for flag in entry.flags if flag.endswith("-format")}
+        segment = Segment(one, entry.strings.get("msgctxt", ""), None, formats)
         if many is None:
-            return [one]
+            return [segment]
         # A form that also serves 21, or every number, needs the number that "One file" lacks.
         fits = count > 1 and (self.only_for_one or placeholders(one) == placeholders(many))
-        return [one if fits and form == self.singular else many for form in range(count)]
+        texts = (one if fits and form == self.singular else many for form in range(count))
+        return [segment._replace(text=text, number=self._numbers.get(form)) for form, text in enumerate(texts)]
 
 
-def read_po(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
-    with opened(path) as file:
-        yield from _units(Parser(path).entries(raw_lines(file, path)), languages, path)
+def plural_forms(lang: str) -> str:
+    """The value of a Plural-Forms field for a language."""
+    import babel.messages.plurals
+    import langcodes
+
+    tag = langcodes.get(lang)
+    for name in (f"{tag.language}_{tag.territory}", tag.language):
+        if found := babel.messages.plurals.PLURALS.get(name or ""):
+            return "nplurals={}; plural={};".format(*found)
+    try:
+        rule = babel.plural.to_gettext(babel.Locale(tag.language or "").plural_form)
+    except babel.UnknownLocaleError:
+        raise InputError(f"The plural forms of {lang} are not known; add a Plural-Forms field to the header.") from None
+    return str(rule)
 
 
-def read_mo(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
+def read_po(path: FilePath, languages: LanguagePair, encoding: str | None) -> Iterator[Unit]:
+    parser = Parser(path, encoding)
+    return _units(parser.entries(parser.lines()), languages, path)
+
+
+def read_mo(path: FilePath, languages: LanguagePair, encoding: str | None) -> Iterator[Unit]:
     with opened(path) as file:
         data = file.read()
     try:
@@ -85,10 +104,10 @@ def _from_mo(message: polib.MOEntry) -> Entry:
 
 
 def _units(entries: Iterable[Entry], languages: LanguagePair, path: FilePath) -> Iterator[Unit]:
-    header, direction = _Header(), 0
+    header, direction = Header(), 0
     for entry in entries:
         if entry.is_header:
-            header = _Header(entry.forms[0])
+            header = Header(entry.forms[0])
         if entry.is_header or not direction:
             direction = header.direction(languages, path)
         if entry.obsolete:
@@ -96,80 +115,8 @@ def _units(entries: Iterable[Entry], languages: LanguagePair, path: FilePath) ->
         elif not entry.is_header:
             # gettext identifies a message by its context and source, which may be pages long.
             key = pair_id(entry.strings.get("msgctxt", ""), entry.strings["msgid"])[:16]
-            sides = (header.sources(entry, len(entry.forms)), entry.forms)[::direction]
+            segments = header.segments(entry, len(entry.forms))
+            sides = ([segment.text for segment in segments], entry.forms)[::direction]
             fuzzy = "fuzzy" in entry.flags and any(entry.forms)
-            yield Unit(key, list(zip(*sides, strict=False)), "fuzzy" if fuzzy else None, entry.strings.get("msgctxt"))
-
-
-def fill_po(path: FilePath, languages: LanguagePair, translate: Translate, review: Review) -> tuple[bytes, int]:
-    with opened(path) as file:
-        lines = dict(raw_lines(file, path))
-    parser = Parser(path)
-    entries = [entry for entry in parser.entries(lines.items()) if not entry.obsolete]
-    header = _Header(next((entry.forms[0] for entry in entries if entry.is_header), ""))
-    if header.direction(languages, path) < 0:
-        raise InputError(f"{path} translates into {header.target or languages.source}, not {languages.target}.")
-    todo = [entry for entry in entries if entry.strings["msgid"].strip() and not any(entry.forms)]
-    sources = [header.sources(entry, header.forms or len(entry.forms)) for entry in todo]
-    texts = list(dict.fromkeys(text for forms in sources for text in forms))
-    outputs = dict(zip(texts, translate(texts), strict=True))
-    newline = b"\r\n" if lines.get(1, b"").endswith(b"\r\n") else b"\n"
-    placed: list[tuple[int, Result]] = []
-    for entry, forms in zip(todo, sources, strict=True):
-        written = _msgstr_lines(entry, [_same_ends(text, notes.text_of(outputs[text])) for text in forms])
-        results = [output for text in dict.fromkeys(forms) if isinstance(output := outputs[text], Result)]
-        placed += [(entry.msgstr_line, result) for result in results]
-        try:
-            _rewrite(lines, entry, [line.encode(parser.encoding) for line in written], newline)
-        except UnicodeEncodeError as error:
-            raise InputError(
-                f"{path}: its charset {parser.encoding} cannot hold {error.object[error.start]!r}; "
-                "convert it with msgconv --to-code=UTF-8."
-            ) from error
-        comments = [f"{_NOTE} {line}" for result in results for line in notes.describe(result)]
-        _annotate(lines, entry, [comment.encode(parser.encoding, "replace") + newline for comment in comments])
-    starts = [0, *accumulate((line.count(b"\n") for line in lines.values()), initial=1)]  # In the filled file.
-    for number, result in placed:
-        review.add(f"line {starts[number]}", result)
-    return b"".join(lines.values()), len(todo)
-
-
-def _same_ends(source: str, output: str) -> str:
-    """msgfmt requires a translation to begin and end with a line feed where its source does."""
-    core = source.strip("\n")
-    before, _, after = source.partition(core) if core else (source, "", "")
-    return before + (output.strip("\n") or core) + after
-
-
-def _msgstr_lines(entry: Entry, forms: list[str]) -> list[str]:
-    lines = []
-    for form, text in enumerate(forms):
-        keyword = f"msgstr[{form}]" if "msgid_plural" in entry.strings else "msgstr"
-        rows = [quote(row) for row in re.findall(r"[^\n]*\n|[^\n]+", text)]
-        lines += [f"{keyword} {rows[0]}"] if len(rows) == 1 else [f'{keyword} ""', *rows]
-    return lines
-
-
-def _rewrite(lines: dict[int, bytes], entry: Entry, msgstr: list[bytes], newline: bytes) -> None:
-    """Put in an entry's translation, and its fuzzy flag."""
-    ending = newline if lines[entry.last_line].endswith(b"\n") else b""
-    lines.update(dict.fromkeys(range(entry.msgstr_line, entry.last_line), b""))
-    lines[entry.last_line] = newline.join(msgstr) + ending
-    if not entry.flags_line:
-        _insert(lines, entry.first_line, b"#, fuzzy" + newline)
-    elif "fuzzy" not in entry.flags:
-        lines[entry.flags_line] = lines[entry.flags_line].replace(b"#,", b"#, fuzzy,", 1)
-
-
-def _annotate(lines: dict[int, bytes], entry: Entry, comments: list[bytes]) -> None:
-    """Put translator comments above an entry, in the place of any that an earlier filling left."""
-    for number in range(entry.top_line, entry.first_line):
-        if lines[number].startswith(_NOTE.encode()):
-            lines[number] = b""
-    _insert(lines, entry.top_line, b"".join(comments))
-
-
-def _insert(lines: dict[int, bytes], number: int, text: bytes) -> None:
-    """Put whole lines before this one."""
-    bom = codecs.BOM_UTF8 if lines[number].startswith(codecs.BOM_UTF8) else b""
-    lines[number] = bom + text + lines[number].removeprefix(bom)
+            unit = Unit(key, list(zip(*sides, strict=False)), "fuzzy" if fuzzy else None, entry.strings.get("msgctxt"))
+            yield unit._replace(numbers=tuple(segment.number for segment in segments))

@@ -17,6 +17,8 @@ class Pair:
     context: str | None = None  # What tells this use of the source from others, such as gettext's msgctxt.
     tags: tuple[str, ...] = ()  # Its own, for a build or add that gives none.
     origin: str | None = field(default=None, compare=False)  # Its file, or two line-aligned ones and a tab between.
+    number: int | None = None  # Of a plural form: the first count that it serves.
+    changed: str | None = None  # When it was last edited, as in 20250301T090000Z.
 
 
 Pairs = Iterable[Pair | tuple[str, str]]
@@ -30,6 +32,8 @@ class Unit(NamedTuple):
     skip: str | None = None
     context: str | None = None
     tags: tuple[str, ...] = ()
+    numbers: tuple[int | None, ...] = ()  # For each text that is a plural form, the first count that it serves.
+    changed: str | None = None
 
 
 @dataclass

@@ -48,6 +48,14 @@ def segments(holder: Element) -> list[Sides]:
     return [] if source is None else [Sides(source, target)]
 
 
+def context_of(holder: Element) -> str:
+    """The msgctxt of a unit that was made from a catalogue, or else its resource name."""
+    if local_name(holder) == "segment":
+        return str(holder.getparent().get("name", ""))
+    stated = holder.findtext("{*}context-group/{*}context[@context-type='x-gettext-msgctxt']")
+    return str(stated or holder.get("resname", ""))
+
+
 def _marks(element: Element | None) -> dict[str, Element]:
     marks = () if element is None else element.iter("{*}mrk")
     return {mark.get("mid"): mark for mark in marks if mark.get("mtype") == "seg"}
@@ -86,13 +94,15 @@ def _unconfirmed(holder: Element, segment: Sides) -> str | None:
         return "untranslated"
     if qualifier.startswith("rejected-"):
         return "rejected"
+    if holder.get("approved") == "no" and state not in _CONFIRMED[1:] and not is_empty(segment.target):
+        return _SUGGESTED.get(qualifier, "unconfirmed")
     # Tools keep the qualifier, as a record of origin, after a translator confirms the target.
     return None if state in _CONFIRMED or holder.get("approved") == "yes" else _SUGGESTED.get(qualifier)
 
 
-def read_xliff(path: FilePath, languages: LanguagePair) -> Iterator[Unit]:
+def read_xliff(path: FilePath, languages: LanguagePair, encoding: str | None) -> Iterator[Unit]:
     with opened(path) as file:
-        for unit in markup.stream(file, "xliff", ["trans-unit", "unit"], path):
+        for unit in markup.stream(file, ("xliff",), ["trans-unit", "unit"], path):
             if local_name(unit) == "trans-unit":
                 yield _read(unit, unit.get("id"), languages)
             holders = unit.findall("{*}segment")
@@ -115,4 +125,6 @@ def _read(holder: Element, key: str | None, languages: LanguagePair) -> Unit:
         return Unit(key, [], reasons[0])
     # One that is skipped keeps its place, so that confirming it later renames no other.
     texts = [("", "") if reason else Codes().pair(*segment) for segment, reason in zip(found, reasons, strict=True)]
-    return Unit(key, texts if direction > 0 else [(target, source) for source, target in texts])
+    return Unit(
+        key, texts if direction > 0 else [(target, source) for source, target in texts], None, context_of(holder)
+    )

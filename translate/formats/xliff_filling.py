@@ -1,46 +1,44 @@
 """Filling the untranslated segments of an XLIFF file."""
 
-import re
-from collections import Counter, defaultdict, deque
+from collections.abc import Sequence
+from itertools import takewhile
 
-from translate.result import Result, Review
+from translate.result import Result
+from translate.text import Segment
 
 from . import markup
 from .cat_status import status_of
-from .files import FilePath, opened
+from .codes import Inline, with_codes
+from .drafts import Draft, Filling, Record
+from .files import FilePath, read_whole
 from .languages import LanguagePair
-from .markup import Codes, Element, Inline, local_name
-from .notes import Translate, text_of
-from .xliff import REVIEW_1, REVIEW_2, Sides, declared_languages, is_empty, is_source_copy, segments
+from .markup import Codes, Element, local_name
+from .xliff import REVIEW_1, REVIEW_2, Sides, context_of, declared_languages, is_empty, is_source_copy, segments
 from .xliff_notes import write_notes
 from .xmledit import Document, escaped, with_attributes
 
 
-def fill_xliff(path: FilePath, languages: LanguagePair, translate: Translate, review: Review) -> tuple[bytes, int]:
-    with opened(path) as file:
-        data = file.read()
-    root = markup.parse(data, "xliff", path)
+def draft_xliff(path: FilePath, languages: LanguagePair, filling: Filling) -> Draft:
+    root = markup.parse(data := read_whole(path), ("xliff",), path)
     document = Document(data, root, path)
     work = {holder: todo for holder in _holders(root, languages, path) if (todo := _untranslated(holder))}
-    sources = [segment.source for todo in work.values() for segment in todo]
-    outputs = dict(zip(sources, translate([Codes().text(source) for source in sources]), strict=True))
-    for holder, todo in work.items():
-        version_2 = local_name(holder) == "segment"
-        contents = {
-            s: _to_markup(text_of(outputs[s.source]), Codes().parts(s.source), document, version_2) for s in todo
-        }
-        _write_target(document, holder, contents, {} if version_2 else REVIEW_1)
-        _mark(document, holder, todo, REVIEW_2 if version_2 else {})
-    results = {
-        holder: [output for segment in todo if isinstance(output := outputs[segment.source], Result)]
-        for holder, todo in work.items()
-    }
-    write_notes(document, results, review)
-    for element in {declared_languages(holder)[0] for holder in work}:
-        attribute = "trgLang" if element is root else "target-language"
-        if not element.get(attribute):
-            document.set_attributes(element, {attribute: languages.target})
-    return document.to_bytes(), len(work)
+    sources = {s: Segment(Codes().text(s.source), context_of(holder)) for holder, todo in work.items() for s in todo}
+
+    def write(results: Sequence[Result], record: Record) -> bytes:
+        outputs = dict(zip(sources, results, strict=True))
+        for holder, todo in work.items():
+            version_2 = local_name(holder) == "segment"
+            contents = {s: _to_markup(outputs[s].text, s, document, version_2) for s in todo}
+            _write_target(document, holder, contents, {} if version_2 else REVIEW_1)
+            _mark(document, holder, todo, REVIEW_2 if version_2 else {})
+        write_notes(document, {holder: [outputs[s] for s in todo] for holder, todo in work.items()}, record)
+        for element in {declared_languages(holder)[0] for holder in work}:
+            attribute = "trgLang" if element is root else "target-language"
+            if not element.get(attribute):
+                document.set_attributes(element, {attribute: languages.target})
+        return document.to_bytes()
+
+    return Draft(list(sources.values()), len(work), write)
 
 
 def _mark(document: Document, holder: Element, filled: list[Sides], own: dict[str, str]) -> None:
@@ -110,7 +108,7 @@ def _replace_marks(document: Document, parent: Element, contents: dict[Element, 
     return document.edited(document.extents[parent].content, document.extents[parent].content_end, edits)
 
 
-def _to_markup(output: str, parts: list[Inline], document: Document, version_2: bool) -> str:
+def _to_markup(output: str, segment: Sides, document: Document, version_2: bool) -> str:
     """A translation as XML: the source's codes, each once and well nested, and all else escaped."""
 
     def write(part: Inline) -> str:
@@ -121,32 +119,20 @@ def _to_markup(output: str, parts: list[Inline], document: Document, version_2: 
             return document.tags(part.element)[part.edge == "end"]
         return document.text(document.extents[part.element].start, document.extents[part.element].end)
 
-    return "".join(map(write, _with_codes(output, parts)))
+    outside = _outside(segment.target)
+    parts = with_codes(output, Codes().parts(segment.source))
+    return "".join(write(part) for part in parts if part.element is None or _identity(part.element) not in outside)
 
 
-def _with_codes(output: str, parts: list[Inline]) -> list[Inline]:
-    codes = [part for part in parts if part.element is not None]
-    if not codes:
-        return [Inline(output)]
-    names = re.compile(f"({'|'.join(map(re.escape, sorted({c.text for c in codes}, key=len, reverse=True)))})")
-    # The source may also hold a code's name as plain text; each occurrence returns as what it was.
-    waiting: dict[str, deque[Inline]] = defaultdict(deque)
-    for part in parts:
-        for item in [part] if part.element is not None else map(Inline, names.findall(part.text)):
-            waiting[item.text].append(item)
-    result = [waiting[text].popleft() if waiting.get(text) else Inline(text) for text in names.split(output)]
-    result += Counter(codes) - Counter(result)
-    if _well_nested(result):
-        return result
-    in_order = iter(codes)
-    return [part if part.element is None else next(in_order) for part in result]
+def _identity(code: Element) -> tuple[str, str | None]:
+    return local_name(code), code.get("id")
 
 
-def _well_nested(parts: list[Inline]) -> bool:
-    unclosed = []
-    for part in parts:
-        if part.edge == "start":
-            unclosed.append(part.element)
-        elif part.edge == "end" and (not unclosed or unclosed.pop() is not part.element):
-            return False
-    return True
+def _outside(mark: Element | None) -> set[tuple[str, str | None]]:
+    """The codes that a target has around its marked segment already, where some tools move them."""
+    if mark is None or local_name(mark) != "mrk":
+        return set()
+    around = [*mark.iterancestors("{*}g")]
+    for preceding in (True, False):
+        around += takewhile(lambda code: local_name(code) != "mrk", mark.itersiblings(preceding=preceding))
+    return {_identity(code) for code in around if local_name(code) and code.get("id")}

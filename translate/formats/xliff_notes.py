@@ -2,14 +2,15 @@
 
 from collections import defaultdict
 
-from translate.result import Result, Review
+from translate.result import Result
 
+from .drafts import Record
 from .markup import Element, local_name
 from .notes import AUTHOR, describe, useful_match
 from .xmledit import Document, escaped, with_attributes
 
 
-def write_notes(document: Document, results: dict[Element, list[Result]], review: Review) -> None:
+def write_notes(document: Document, results: dict[Element, list[Result]], record: Record) -> None:
     """`results` are by <trans-unit> or <segment>. Call this once their targets are written."""
     by_unit: dict[Element, list[tuple[str, Result]]] = defaultdict(list)
     for holder, own in results.items():
@@ -17,7 +18,7 @@ def write_notes(document: Document, results: dict[Element, list[Result]], review
         label = f"segment {holder.get('id')}: " if unit is not holder and holder.get("id") else ""
         for result in own:
             by_unit[unit].append((label, result))
-            review.add(f"unit {unit.get('id')}", result)
+            record(f"unit {unit.get('id')}", result)
     for unit, labelled in by_unit.items():
         (_note_version_1 if local_name(unit) == "trans-unit" else _note_version_2)(document, unit, labelled)
 

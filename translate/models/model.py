@@ -12,7 +12,7 @@ from translate.decoding.rules import Rules
 from translate.errors import InputError, ModelError
 from translate.metadata import AVGENC, RAW, TREATMENT, Recipe
 from translate.networks.interface import Network, Reading, Tokens
-from translate.text import Masked, Masker
+from translate.text import Hints, Masked, Masker
 
 from .checkpoint import Checkpoint, absolute, pretrained
 from .codec import Codec, Source
@@ -54,7 +54,7 @@ class Model:
             seq2seq=checkpoint.seq2seq,
             device=self.device,
         )
-        self.masker = None if recipe.raw else Masker(self.codec.writable, self.codec.special)
+        self.masker = None if recipe.raw else Masker(self.codec.writable, self.codec.special, code=recipe.treatment > 1)
         self.batch_tokens = _BATCH_TOKENS[self.device.type == "cpu", bool(checkpoint.family.layout) and not generic]
 
     @classmethod
@@ -86,9 +86,9 @@ class Model:
     def network(self, int8: bool = False) -> Network:
         return self.checkpoint.network(int8=int8, generic=self._generic)
 
-    def piece(self, text: str) -> Piece:
+    def piece(self, text: str, hints: Hints | None = None) -> Piece:
         """Mask and tokenize a text, which need not fit."""
-        masked = self.masker.mask(text) if self.masker else None
+        masked = self.masker.mask(text, hints) if self.masker else None
         return Piece(text, self.codec.sources([masked.text if masked else text])[0], masked)
 
     def as_targets(self, texts: Sequence[str]) -> list[Tokens]:

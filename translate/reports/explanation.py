@@ -6,19 +6,22 @@ from typing import Any
 from translate.checking.answers import Answer
 from translate.decoding.hypotheses import Hypothesis
 from translate.errors import InputError
+from translate.glossary import Terms
 from translate.models.codec import Codec
 from translate.networks.interface import Tokens
 from translate.retrieval.memory import Memory
 from translate.translator import Translator
 
 
-def explain(translator: Translator, text: str, *, pairs: int = 5, **settings: Any) -> dict[str, Any]:
+def explain(
+    translator: Translator, text: str, *, pairs: int = 5, glossary: Terms | None = None, **settings: Any
+) -> dict[str, Any]:
     """Translate `text`, and report for each of its sentences the nearest pairs and every token's origin."""
     if not text.strip():
         raise InputError("There is nothing to explain in a blank text.")
     with translator.store.snapshot() as view:
         memory = translator.memory(view, **settings)
-        (result,), answers = translator.run([text], memory)
+        (result,), answers = translator.run([text], memory, glossary=glossary)
         sentences = [_sentence(memory, translator.model.codec, answer, pairs) for answer in answers]
     return {"source": text, "translation": result.text, "sentences": sentences}
 

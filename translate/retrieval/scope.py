@@ -3,7 +3,7 @@
 import logging
 import weakref
 from collections.abc import Collection, Sequence
-from itertools import chain
+from itertools import chain, islice
 
 import numpy as np
 import torch
@@ -12,8 +12,11 @@ import kvstore
 from translate import pairs
 from translate.errors import InputError
 from translate.settings import Settings
+from translate.text import typography
+from translate.text.plain import skeleton
 
 log = logging.getLogger("translate")
+_STYLE_SAMPLE = 2000  # Pairs of a tag whose typography is read.
 _told: "weakref.WeakSet[kvstore.Store]" = weakref.WeakSet()  # A pipe makes a call for each line.
 
 
@@ -22,7 +25,7 @@ class Scope:
 
     def __init__(self, view: "kvstore.Snapshot", settings: Settings) -> None:
         pairs.require_tags(view, settings.tags)
-        self._view = view
+        self._view, self._chosen = view, (settings.tags, settings.all_tags)
         if settings.all_tags:
             self._whole = view.only(without=pairs.unused(view))
             self._levels = [self._whole]
@@ -34,14 +37,25 @@ class Scope:
         levels = [view.only([owner], ids) for owner, ids in zip(owners, hidden, strict=True)]
         self._whole, self._levels = view.only(owners, everywhere), list(filter(len, levels)) or levels
 
-    def matches(self, sources: Sequence[str]) -> list[list[str]]:
-        """For each source, the ids of the pairs that have it verbatim: by the rank of their tag, then newest first."""
-        found = [level.match("source", sources) for level in self._levels]
-        return [list(chain(*own)) for own in zip(*found, strict=True)]
+    def spellings(self, sources: Sequence[str]) -> list[list[tuple[int, pairs.StoredPair]]]:
+        """For each source, the pairs whose source has its `skeleton`, newest first, each with the rank of its tag."""
+        keys = [("source", list(map(skeleton, sources))), ("skeleton", list(map(pairs.skeleton_hash, sources)))]
+        found: list[dict[str, int]] = [{} for _ in sources]
+        for rank, level in enumerate(self._levels):
+            for field, texts in [("source", sources), *keys]:
+                for own, ids in zip(found, level.match(field, texts), strict=True):
+                    own |= {id: rank for id in ids if id not in own}
+        stored = {entry.id: pairs.StoredPair.of(entry) for entry in self._view.entries(set(chain(*found)))}
+        return [[(rank, stored[id]) for id, rank in own.items()] for own in found]
 
-    def exact(self, sources: Sequence[str]) -> list["kvstore.Sentence | None"]:
-        """For each source, the first of its `matches`."""
-        return [self._view.get(ids[0]) if ids else None for ids in self.matches(sources)]
+    def habits(self) -> list[typography.Habits]:
+        """The typography of each tag's translations, and of the shared ones."""
+
+        def learn() -> list[typography.Habits]:
+            samples = (islice(level.entries(), _STYLE_SAMPLE) for level in self._levels)
+            return [typography.habits(entry.text["target"] for entry in sample) for sample in samples]
+
+        return self._view.cached((typography.habits, self._chosen), learn)
 
     def nearest(
         self,

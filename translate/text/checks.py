@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from typing import NamedTuple
 
-from .patterns import PROTECTED
+from .patterns import shadow
 from .words import is_word, words
 
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)*")
@@ -94,7 +94,5 @@ def _repeated(text: str, loops_only: bool) -> int:
 
 
 def is_untranslated(source: str, output: str) -> bool:
-    ours, theirs = (
-        [word for word in words(PROTECTED.sub(" ", text)) if word[0].isalpha()] for text in (source, output)
-    )
+    ours, theirs = ([word for word in words(shadow(text, " ")) if word[0].isalpha()] for text in (source, output))
     return len(ours) > _FEW_WORDS and ours == theirs

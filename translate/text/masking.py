@@ -3,15 +3,18 @@
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
+from typing import NamedTuple
 
-from .patterns import PROTECTED, QUOTED_CODE, tags
+from .patterns import QUOTED_CODE, Syntax, syntax_of, tags
+from .punctuation import with_end
 from .slots import MASK, MASK_LETTER, Slot, fill_slots, is_spaced_script
 
 _Span = tuple[int, int]
 
 _WORD_OR_SIGN = re.compile(r"\w+|\s+|.")
+_DIGITS = re.compile(rf"(?<![\d{MASK_LETTER}])\d+")
 _POSITIONAL = re.compile(r"%(\d\d?)\$")
 _QUOTES = "\"'`«»‘’‚“”„‹›"
 
@@ -25,6 +28,8 @@ class Masked:
     _head: str  # Kept out of the model's sight, and put back around its output.
     _tail: str
     _slots: list[Slot]
+    _syntax: Syntax
+    _numeral: tuple[str, str] | None = None  # Digits that stand in `text` for this mask.
 
     def restore(self, output: str) -> str:
         """Unmask a translation of `text`. The result has exactly the source's placeholders."""
@@ -33,28 +38,66 @@ class Masked:
 
     def repair(self, output: str) -> str | None:
         """As `restore`, but None where that would have to return the source."""
-        return fill_slots(output, self._slots, self._source, self._head, self._tail)
+        output = with_end(self._with_masks(self.text), self._with_masks(output))
+        return fill_slots(output, self._slots, self._source, self._head, self._tail, self._syntax)
+
+    def has_masks(self, output: str) -> bool:
+        """Whether a translation of `text` has each mask once, so that no place is guessed."""
+        digits = [self._numeral[0]] if self._numeral else []
+        ours, theirs = (
+            [*MASK.findall(t), *(n for n in _DIGITS.findall(t) if n in digits)] for t in (self.text, output)
+        )
+        return sorted(ours) == sorted(theirs)
+
+    @property
+    def has_words(self) -> bool:
+        return any(map(str.isalpha, MASK.sub("", self.text)))
+
+    def _with_masks(self, text: str) -> str:
+        masks = dict([self._numeral] if self._numeral else [])
+        return _DIGITS.sub(lambda digits: masks.pop(digits[0], digits[0]), text) if masks else text
+
+
+class Hints(NamedTuple):
+    """What is known about a source beyond its text."""
+
+    formats: frozenset[str] = frozenset()  # As its file declares them.
+    kept: tuple[_Span, ...] = ()  # Stretches of prose to hide too.
+    numeral: tuple[str, str] | None = None  # A placeholder, and the digits to show in its place.
 
 
 class Masker:
     """Masks text for one model.
 
     `writable(char)` says whether its vocabulary round-trips a character. `special` are its control tokens, of
-    which some, such as mBART's de_DE, look like words.
+    which some, such as mBART's de_DE, look like words. Without `code` it masks as treatment 1 does.
     """
 
-    def __init__(self, writable: Callable[[str], bool], special: Iterable[str] = ()) -> None:
+    def __init__(self, writable: Callable[[str], bool], special: Iterable[str] = (), *, code: bool = True) -> None:
         self._reserved = re.compile("|".join([MASK.pattern, *sorted(filter(str.isidentifier, special))]))
         self._writable = cache(lambda char: char == " " or (not char.isspace() and writable(char)))
+        self._code = code
 
-    def mask(self, source: str) -> Masked:
-        start, end, spans = _peel(source, _merge(self._spans(source)))
+    def mask(self, source: str, hints: Hints | None = None) -> Masked:
+        formats, kept, numeral = hints or Hints()
+        syntax = syntax_of(formats, self._code)
+        start, end, spans = _peel(source, _merge(sorted([*self._spans(source, syntax), *kept])))
         body = source[start:end]
         spans = [(a - start, b - start) for a, b in spans]
-        last = len(body.rstrip(" .:!?"))
-        slots = [Slot(body[a:b], body[a - 1 : a], body[b : b + 1], 1 if b >= last else a / len(body)) for a, b in spans]
-        text = _substitute(body, {span: index for index, span in enumerate(spans)})
-        return Masked(text, source, source[:start], source[end:], slots)
+        last, nexts = len(body.rstrip(" .:!?")), [*(a for a, _ in spans[1:]), len(body)]
+        slots = [
+            Slot(body[a:b], body[a - 1 : a], body[b : b + 1], 1 if b >= last else a / len(body), body[b:following])
+            for (a, b), following in zip(spans, nexts, strict=False)
+        ]
+        masked = Masked(
+            _substitute(body, {span: at for at, span in enumerate(spans)}),
+            source,
+            source[:start],
+            source[end:],
+            slots,
+            syntax,
+        )
+        return _with_numeral(masked, *numeral) if numeral else masked
 
     def mask_pair(self, source: str, target: str) -> tuple[str, str]:
         """Mask a stored pair: the source as `mask` does, and the target with the source's masks."""
@@ -64,14 +107,14 @@ class Masker:
         if "`" not in source and "%<" not in source:  # No mask could stand for such quotes.
             target = QUOTED_CODE.sub(lambda code: f"'{code[1] or code[2] or ''}'", target)
         if masked._slots:
-            target = _substitute(target, self._align(masked._slots, target))
+            target = _substitute(target, self._align(masked._slots, target, masked._syntax))
         return masked.text, " ".join(target.split())
 
-    def _spans(self, text: str) -> list[_Span]:
+    def _spans(self, text: str, syntax: Syntax) -> list[_Span]:
         """Everything to hide, in order and not yet merged."""
         spans, done = [], 0
         plain = all(map(self._writable, set(text))) and not self._reserved.search(text)
-        for start, end in [*(found.span() for found in PROTECTED.finditer(text)), (len(text), len(text))]:
+        for start, end in [*(found.span() for found in syntax.protected.finditer(text)), (len(text), len(text))]:
             if not plain:
                 for token in _WORD_OR_SIGN.finditer(text, done, start):
                     spans += self._unwritable(token)
@@ -89,9 +132,9 @@ class Masker:
             return [token.span()]
         return [(start + i, start + i + 1) for i in hidden]
 
-    def _align(self, slots: list[Slot], target: str) -> dict[_Span, int | None]:
+    def _align(self, slots: list[Slot], target: str, syntax: Syntax) -> dict[_Span, int | None]:
         """Find each slot in a human translation. None marks a span that another one's mask covers."""
-        spans = self._spans(target)
+        spans = self._spans(target, syntax)
         free = dict(enumerate(slot.text for slot in slots))
         found: dict[_Span, int | None] = {}
         by_text: dict[str, deque[int]] = defaultdict(deque)
@@ -104,8 +147,27 @@ class Masker:
         covered = {i for a, b in found for i in range(a, b)}
         rest = [span for span in spans if span[0] not in covered]
         if len(free) <= 64:  # The looser rules compare every slot with every span.
+            found |= _align_code(free, target, covered) if self._code else {}
             found |= _align_loosely(free, slots, target, rest, covered)
         return found
+
+
+def _with_numeral(masked: Masked, placeholder: str, digits: str) -> Masked:
+    at = next((at for at, slot in enumerate(masked._slots, 1) if slot.text == placeholder), None)
+    text = MASK.sub(lambda mask: digits if int(mask[1]) == at else mask[0], masked.text)
+    return replace(masked, text=text, _numeral=(digits, f"{MASK_LETTER}{at}")) if at else masked
+
+
+def _align_code(free: dict[int, str], target: str, covered: set[int]) -> dict[_Span, int | None]:
+    """Match code that a translator has joined to a word, as in "max_size-Wert"."""
+    found: dict[_Span, int | None] = {}
+    for index, text in list(free.items()):
+        places = re.finditer(rf"(?<![\w-]){re.escape(text)}(?!\w)", target) if re.match(r"[\w/~.-]{2}", text) else ()
+        if span := next((place.span() for place in places if covered.isdisjoint(range(*place.span()))), None):
+            found[span] = index
+            covered.update(range(*span))
+            del free[index]
+    return found
 
 
 def _align_loosely(
@@ -130,7 +192,7 @@ def _align_loosely(
             if all(start <= a and b <= start + len(code) for a, b in inside):
                 take(index, start, start + len(code))
     for start, end in spans:
-        if start in covered:
+        if not covered.isdisjoint(range(start, end)):
             continue
         text = target[start:end]
         position = _POSITIONAL.match(text)
@@ -151,8 +213,8 @@ def _merge(spans: list[_Span]) -> list[_Span]:
     """Join spans that touch: one mask is cheaper than two, and cannot come apart."""
     merged: list[_Span] = []
     for start, end in spans:
-        if merged and merged[-1][1] == start:
-            start = merged.pop()[0]
+        if merged and merged[-1][1] >= start:
+            start, end = merged[-1][0], max(end, merged.pop()[1])
         merged.append((start, end))
     return merged
 

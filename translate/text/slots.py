@@ -6,7 +6,8 @@ from collections import Counter
 from dataclasses import dataclass
 from itertools import pairwise
 
-from .patterns import PLACEHOLDER, placeholders, sequential, tags, unbalanced
+from . import punctuation
+from .patterns import Syntax, tags, unbalanced
 
 # A capital and a number reads as a name to models of any family, and they copy names.
 MASK_LETTER = "Z"
@@ -33,30 +34,36 @@ class Slot:
     before: str  # The neighbouring characters in the source; empty at its ends.
     after: str
     place: float  # 0 at the start of the source, 1 if only closing punctuation follows.
+    following: str  # The source from it to the next slot, or to the end.
 
 
-def fill_slots(output: str, slots: list[Slot], source: str, head: str, tail: str) -> str | None:
+def fill_slots(output: str, slots: list[Slot], source: str, head: str, tail: str, syntax: Syntax) -> str | None:
     """Return `output`, between `head` and `tail`, with each slot once and no other placeholder, if that can be."""
     output = _PROSE_SIGN.sub(lambda sign: _STAND_INS[sign[0]], output)
-    prose = _BETWEEN_MASKS.sub(lambda text: PLACEHOLDER.sub("", text[0]), output)
-    if printf := _is_printf(source):
+    prose = _BETWEEN_MASKS.sub(lambda text: syntax.placeholder.sub("", text[0]), output)
+    if printf := _is_printf(source, syntax):
         prose = prose.replace("%", _STAND_INS["%"])
     for strict in (False, True):
         # A stray "%" or "<" can form a new placeholder with what is put beside it: then try without.
         gaps, order = _locate(_SYNTAX.sub("", prose) if strict else prose, slots)
-        text = head + _assemble(gaps, _legal_order([slots[i] for i in order], slots), strict) + tail
-        if _agrees(text, source):
-            return _write_signs(text, source, printf)
+        placed = _legal_order([slots[i] for i in order], slots, syntax)
+        text = head + _assemble(gaps if strict else _punctuated(gaps, placed, slots), placed, strict) + tail
+        if _agrees(text, source, syntax):
+            return _write_signs(text, source, printf, syntax)
     return None
 
 
-def _is_printf(source: str) -> bool:
+def _is_printf(source: str, syntax: Syntax) -> bool:
     """Whether `source` is a printf format: it has a conversion, and no bare percent sign."""
-    return any(map(_PRINTF.match, placeholders(source))) and "%" not in PLACEHOLDER.sub("", source)
+    if syntax.printf is not None:
+        return syntax.printf
+    conversions = [found for found in syntax.placeholders(source) if not re.fullmatch("%.+%", found)]
+    return any(map(_PRINTF.match, conversions)) and "%" not in syntax.placeholder.sub("", source)
 
 
-def _write_signs(text: str, source: str, printf: bool) -> str:
+def _write_signs(text: str, source: str, printf: bool, syntax: Syntax) -> str:
     """Put back the signs of the prose, so that a program that formats the source cannot take them as its own."""
+    placeholders = syntax.placeholders
     for sign, stand_in in _STAND_INS.items():
         plain = text.replace(stand_in, sign)
         if sign == "%" and printf:
@@ -68,10 +75,10 @@ def _write_signs(text: str, source: str, printf: bool) -> str:
     return text
 
 
-def _agrees(text: str, source: str) -> bool:
+def _agrees(text: str, source: str, syntax: Syntax) -> bool:
     return (
-        Counter(placeholders(text)) == Counter(placeholders(source))
-        and sequential(text) == sequential(source)
+        Counter(syntax.placeholders(text)) == Counter(syntax.placeholders(source))
+        and syntax.sequential(text) == syntax.sequential(source)
         and Counter(MASK.findall(text)) == Counter(MASK.findall(source))
     )
 
@@ -115,7 +122,7 @@ def _place_dropped(prose: str, slots: list[Slot], at: dict[int, int]) -> None:
             at[index] = max(position, at.get(index - 1, 0))
 
 
-def _legal_order(written: list[Slot], slots: list[Slot]) -> list[Slot]:
+def _legal_order(written: list[Slot], slots: list[Slot], syntax: Syntax) -> list[Slot]:
     """Keep the model's order, except where it swaps sequential arguments or breaks nesting."""
 
     def restored(bound: list[Slot]) -> list[Slot]:
@@ -125,10 +132,21 @@ def _legal_order(written: list[Slot], slots: list[Slot]) -> list[Slot]:
     def nesting(order: list[Slot]) -> list[tuple[bool, str]]:
         return unbalanced("".join(slot.text for slot in order))
 
-    order = restored([slot for slot in slots if sequential(slot.text)])
+    order = restored([slot for slot in slots if syntax.sequential(slot.text)])
     if nesting(order) != nesting(slots):
-        order = restored([slot for slot in slots if sequential(slot.text) or tags(slot.text)])
+        order = restored([slot for slot in slots if syntax.sequential(slot.text) or tags(slot.text)])
     return order
+
+
+def _punctuated(gaps: list[str], order: list[Slot], slots: list[Slot]) -> list[str]:
+    """Give back the punctuation after each slot that still has the same neighbour."""
+    neighbours = dict(zip(slots, [*slots[1:], None], strict=False))
+    colons_lost = sum(slot.following.count(":") for slot in slots) > sum(len(re.findall("[:：]", gap)) for gap in gaps)
+    mended = gaps[:1]
+    for slot, gap, following in zip(order, gaps[1:], [*order[1:], None], strict=False):
+        gap = punctuation.kept(slot.following, gap) if neighbours[slot] is following else gap
+        mended.append(punctuation.with_colon(slot.following, gap) if colons_lost and gap.strip() else gap)
+    return mended
 
 
 def _assemble(gaps: list[str], order: list[Slot], strict: bool) -> str:

@@ -4,11 +4,12 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import sentencex
 
-from .patterns import PROTECTED, unbalanced
+from .lexicon import primary
+from .patterns import syntax_of, unbalanced
 
 SEGMENT_CHARS = 300  # Shorter text is cut only where a sentence surely ends.
 PIECE_CHARS = 4000  # Longer text is cut without asking whether it fits, which keeps the time linear.
@@ -16,7 +17,8 @@ PIECE_CHARS = 4000  # Longer text is cut without asking whether it fits, which k
 _BREAK = re.compile(r"\r\n|[\n\r\v\f\x85\u2028\u2029]")
 _CUTS = [re.compile(cut) for cut in (r"[.!?;:]\s|[。！？；]", r"[,)–—]\s|[，、]", r"\s", r"(?s).")]
 _STOP = r"(?:[.!?]['\"»«”“’)]?\s|[。！？।؟።۔։])"
-_MAYBE_SENTENCES = re.compile(rf"{_BREAK.pattern}|{_STOP}")
+_LEADER = re.compile(r"(?:[.·…_] ?){5,}+")  # The dots that lead to a page number.
+_MAYBE_SENTENCES = re.compile(rf"{_BREAK.pattern}|{_STOP}|{_LEADER.pattern}")
 _SURE_END = re.compile(rf"{_STOP}\s*$")
 _UNSPACED_LANGUAGES = {"ja", "zh", "yue"}
 
@@ -24,11 +26,11 @@ _UNSPACED_LANGUAGES = {"ja", "zh", "yue"}
 @dataclass(frozen=True)
 class Split:
     pieces: list[str]
-    gaps: list[str]  # The white space before each piece, and after the last.
+    gaps: list[str]  # The white space or dot leader before each piece, and after the last.
 
     def join(self, translations: Sequence[str], target_lang: str) -> str:
         """Put one translation in the place of each piece."""
-        space = "" if _primary(target_lang) in _UNSPACED_LANGUAGES else " "
+        space = "" if primary(target_lang) in _UNSPACED_LANGUAGES else " "
         gaps = list(self.gaps)
         for i in range(1, len(self.pieces)):
             mid_word = not gaps[i] and self.pieces[i - 1][-1].isascii()
@@ -47,15 +49,18 @@ def split(text: str, lang: str, fits: Callable[[str], bool]) -> Split:
         start = len(text) - len(text.lstrip())
         return Split([core], [text[:start], text[start + len(core) :]])
     pieces, gaps, done = [], [], 0
-    for start, end in _Cutter(text, _primary(lang), fits).spans():
+    for start, end in _Cutter(text, primary(lang), fits).spans():
         gaps.append(text[done:start])
         pieces.append(text[start:end])
         done = end
     return Split(pieces, [*gaps, text[done:]])
 
 
-def _primary(lang: str) -> str:
-    return re.split("[-_]", lang.lower())[0]
+def _is_sentence(word: str, rest: str) -> bool:
+    """Whether one word and its stop are a sentence, as "Done." and "Stop!" are, and not an abbreviation."""
+    if not word[:-1].isalpha():
+        return False
+    return word[-1] != "." or word in ("OK.", "Yes.") or (len(word) > 4 and (rest[-1] in ".!?…" or rest.count(" ") > 1))
 
 
 class _Cutter:
@@ -64,7 +69,7 @@ class _Cutter:
     def __init__(self, text: str, lang: str, fits: Callable[[str], bool]) -> None:
         self.text, self.lang, self.fits = text, lang, fits
         self.inside = bytearray(len(text) + 1)  # 1 where a cut would fall within a placeholder.
-        self.shadow = PROTECTED.sub(self._hide, text)
+        self.shadow = syntax_of().protected.sub(self._hide, text)
 
     def _hide(self, found: re.Match[str]) -> str:
         """To the sentence splitter a placeholder is a name, and a closing tag is nothing."""
@@ -73,7 +78,12 @@ class _Cutter:
         return (" " if found[0].startswith("</") else "X") * (end - start)
 
     def spans(self) -> Iterator[tuple[int, int]]:
-        for start, end in self._between([0, *self._line_cuts(), len(self.text)]):
+        leaders = {found.span() for found in _LEADER.finditer(self.shadow)}
+        starts = {start for start, _ in leaders}
+        cuts = sorted([0, *self._line_cuts(), *chain(*leaders), len(self.text)])
+        for start, end in self._between(cuts):
+            if start in starts:
+                continue
             careful = end - start < SEGMENT_CHARS and self.fits(self.text[start:end])
             for sentence in self._between([start, *self._sentence_cuts(start, end, careful), end]):
                 yield from self._fitting(*sentence)
@@ -105,7 +115,9 @@ class _Cutter:
         before, first = self.shadow[start:cut], self.shadow[cut:end].lstrip(" \"'„“«¿¡")[:1]
         words = sum(any(map(str.isalpha, word)) for word in before.split())
         begins = first.isalpha() and not first.islower() and not unbalanced(self.text[cut:end])
-        return begins and bool(_SURE_END.search(before)) and (words > 1 or not before.rstrip()[-1].isascii())
+        if not (begins and _SURE_END.search(before)):
+            return False
+        return words > 1 or not before.rstrip()[-1].isascii() or _is_sentence(before.strip(), self.shadow[cut:end])
 
     def _fitting(self, start: int, end: int) -> Iterator[tuple[int, int]]:
         """Cut one sentence until each part fits."""

@@ -16,6 +16,11 @@ def words(text: str) -> list[str]:
     return _WORD.findall(text.lower())
 
 
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Where the `words` are."""
+    return [word.span() for word in _WORD.finditer(text)]
+
+
 def is_word(word: str) -> bool:
     """Whether one of `words` is not a punctuation mark."""
     return word[0].isalnum()

@@ -1,0 +1,45 @@
+"""A language's plural categories, and the numeral that makes a model write the form for one."""
+
+import functools
+import re
+
+from .patterns import Syntax
+
+COUNTS = (*range(1, 202), 0)  # Every category that whole numbers have in practice shows among these.
+_COUNT = re.compile(r"\{#\}|\W*(?i:count|counter|n|num|number)\W*[sd]?")
+_INTEGER = re.compile(r"%(?:\d\$|\(\w+\))?'?(?:hh|ll|[hlzjtL])?[diun]")
+
+
+@functools.lru_cache(maxsize=64)
+def categories(lang: str, ordinal: bool = False) -> dict[str, list[int]]:
+    """The `COUNTS` of each category, by CLDR's rules. A language that it lacks has none."""
+    import babel
+    import langcodes
+
+    try:
+        locale = babel.Locale.parse(langcodes.get(lang).language)
+    except (ValueError, TypeError, babel.UnknownLocaleError):
+        return {}
+    found: dict[str, list[int]] = {}
+    for count in COUNTS:
+        found.setdefault((locale.ordinal_form if ordinal else locale.plural_form)(count), []).append(count)
+    return found
+
+
+def has_several_plurals(lang: str) -> bool:
+    """Whether the plural of a source does not say which form its translation needs."""
+    return len(categories(lang)) > 2
+
+
+def numeral(text: str, number: int, lang: str, syntax: Syntax) -> tuple[str, str] | None:
+    """The placeholder that holds the count, and digits that call for the same form as `number` does."""
+    alike = next((counts for counts in categories(lang).values() if number in counts), [])
+    found = [each for each in syntax.placeholders(text) if each[0] in "%{$:" and each != "%%"]
+    counts = [*filter(_COUNT.fullmatch, found), *filter(_INTEGER.fullmatch, found), *found * (len(found) == 1)]
+    # Models write the smallest numbers as words.
+    digits = [str(n) for n in sorted(alike, key=lambda n: n < 3) if str(n) not in text]
+    if not (has_several_plurals(lang) and counts and digits) or alike == [1]:
+        return None
+    # Of several, the count is most likely the first that a word follows.
+    counted = [each for each in counts if re.search(rf"{re.escape(each)} [^\W\d]", text)]
+    return (counts if _COUNT.fullmatch(counts[0]) else counted or counts)[0], digits[0]
