@@ -9,7 +9,7 @@ import kvstore
 from .errors import ModelError
 
 VERSION = 2
-RAW, TREATMENT = 0, 1  # Versions of the text treatment: none, and the one that new stores get.
+RAW, TREATMENT = 0, 2  # Versions of the text treatment: none, and the one that new stores get.
 AVGENC = "avgenc"
 _REMEDIES = {
     "translation": "is not a translation memory; make one with `knnmt build`",

@@ -11,7 +11,7 @@ from translate.decoding.scores import Scores
 from translate.models.codec import Source
 from translate.models.model import Model
 from translate.networks.interface import Reading, Tokens
-from translate.text import split
+from translate.text.steps import stored_sentences
 
 SCORED_TOKENS = 768  # In a batch with logits, which have a row for every token.
 _CHARS_PER_TOKEN = 64  # No vocabulary reaches this, so longer text need not be tokenized to know its fate.
@@ -98,16 +98,7 @@ def _joined(parts: list[Encoding]) -> Encoding:
 
 
 def sentence_pairs(model: Model, source: str, target: str) -> list[tuple[str, str]]:
-    """A paragraph's sentences, where both sides split into equally many; otherwise the pair as it is."""
-    if model.recipe.raw:
-        return [(source, target)]
-    sources = split(source, model.recipe.source_lang, _always).pieces
-    if len(sources) > 1:
-        targets = split(target, model.recipe.target_lang, _always).pieces
-        if len(targets) == len(sources):
-            return list(zip(sources, targets, strict=True))
-    return [(source.strip(), target.strip())]
-
-
-def _always(text: str) -> bool:
-    return True
+    recipe = model.recipe
+    return (
+        [(source, target)] if recipe.raw else stored_sentences(source, target, recipe.source_lang, recipe.target_lang)
+    )

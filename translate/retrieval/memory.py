@@ -38,16 +38,10 @@ class Memory:
         return Combiner.of(self.fitted.combiner)
 
     @functools.cached_property
-    def piece(self) -> Callable[[str], Piece]:
+    def piece(self) -> Callable[..., Piece]:
         """`Model.piece`, which works on each text once."""
         assert self._model
         return functools.cache(self._model.piece)
-
-    def stored(self, sources: Sequence[str]) -> list["kvstore.Sentence | None"]:
-        """For each source, the pair that answers it verbatim."""
-        if self.settings.weight == 0 or not self.settings.exact:
-            return [None] * len(sources)
-        return self.scope.exact(sources)
 
     def retrieve(
         self,
