@@ -16,6 +16,7 @@ import translate
 from translate.formats import read_memory
 from translate.reports.evaluation import score
 from translate.text.cuts import Languages
+from translate.text.lexicon import lemma
 from translate.text.patterns import shadow
 
 from . import corpora, report
@@ -74,8 +75,8 @@ def mined(data: Corpora) -> dict[str, str]:
         theirs = set(re.findall(r"(?<=[a-zäöü] )[A-ZÄÖÜ][a-zäöüß]{3,}\b", pair.target))
         english.update(ours), german.update(theirs), both.update(itertools.product(sorted(ours), sorted(theirs)))
     terms: dict[str, str] = {}
-    for (one, other), count in both.most_common():
-        if one != other.lower() and 2 * count > 0.3 * (english[one] + german[other]) and len(terms) < TERMS:
+    for (one, found), count in both.most_common():
+        if one != (other := lemma(found, "de")).lower() and other.istitle() and 2 * count > 0.3 * (english[one] + german[found]) and len(terms) < TERMS:
             terms.setdefault(one, other)
     return terms
 
@@ -83,7 +84,7 @@ def mined(data: Corpora) -> dict[str, str]:
 def _uses(text: str, term: str) -> bool:
     """A check of its own, looser than the product's: the term's stem, with or without an umlaut."""
     plain = str.maketrans("äöü", "aou")
-    return term.lower().translate(plain).removesuffix("e") in text.lower().translate(plain)
+    return re.sub("(?:[eo]|um)$", "", term.lower()).translate(plain) in text.lower().translate(plain)
 
 
 def terms(data: Corpora, split: str = "test") -> None:

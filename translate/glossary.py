@@ -1,21 +1,26 @@
 """Terms that a translation must use, and finding them in any letter case and inflection."""
 
 import os
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import zip_longest
 from typing import NamedTuple, Self
 
 from .errors import InputError
 from .text import is_spaced_script, is_word, words
 from .text.cuts import Languages
-from .text.lexicon import is_known, lemma, primary
-from .text.patterns import shadow
+from .text.lexicon import inflections, is_known, lemma, plurals, primary
+from .text.patterns import HIDDEN, shadow
 from .text.words import word_spans
 
 MOST_CHARS = 200  # Of a term.
 _ENDING = 3  # Letters by which the forms of a word may differ, where no dictionary has it.
+_FORMS = 4  # Of a translation, that are tried.
 _PART = 4  # Letters of the shortest word that is looked for inside a compound.
 _ENGLISH_PLURALS = "s", "ren", "men", "ice", "eet", "eeth", "eese", "a", "i", "ae"  # Unlike "ordered" for "order".
+_REGULAR = (r"(?<=..[^s])s$", ""), (r"(?<=..[sxzh])es$", ""), (r"(?<=..)ies$", "y")
 _Key = tuple[str, ...]
 
 
@@ -36,6 +41,20 @@ class Use(NamedTuple):
     term: Term
     inflected: bool
     translation: str  # As it would be written in that place.
+
+    def forms(self, languages: Languages) -> list[str]:
+        """What the translation may have to be, if the source is inflected. Either end of a phrase may inflect."""
+        if not self.inflected or self.term.is_name:
+            return [self.translation]
+
+        def of(word: str) -> list[str]:
+            in_plural = primary(languages.source) == "en"  # Its nouns have no other form.
+            return plurals(word, languages.target) if in_plural else [word, *inflections(word, languages.target)]
+
+        parts = re.split(r"([ -])", self.translation)
+        last = ["".join([*parts[:-1], form]) for form in of(parts[-1])]
+        first = ["".join([form, *parts[1:]]) for form in of(parts[0])] if " " in parts else []
+        return list(dict.fromkeys(form for pair in zip_longest(last, first) for form in pair if form))[:_FORMS]
 
 
 class _Index(NamedTuple):
@@ -71,20 +90,23 @@ class Glossary:
     def uses(self, text: str, languages: Languages) -> list[Use]:
         """The terms in a text's prose, from left to right. Of two that overlap, the longer wins."""
         prose = shadow(text)
-        spans = [(a, b) for a, b in word_spans(prose) if prose[a:b] != "-"]
-        forms = [_forms(prose[a:b].lower(), languages.source) for a, b in spans]
+        spans = [(a, b) for a, b in word_spans(text) if text[a:b] != "-"]
+        forms = [_forms(text[a:b].lower(), languages.source) for a, b in spans]
         found = [
             use
             for first in range(len(spans))
             for last, source in self._matches(forms, first, languages.source)
-            if (use := _use(text, spans[first][0], spans[last][1], Term(source, self._targets[source]), languages))
+            if _is_prose(prose, spans[first][0], spans[last][1])
+            and (use := _use(text, spans[first][0], spans[last][1], Term(source, self._targets[source]), languages))
         ]
         chosen, taken = [], set[int]()
         for use in sorted(found, key=lambda u: (u.start - u.end, u.inflected, text[u.start : u.end] != u.term.source)):
             if taken.isdisjoint(own := range(use.start, use.end)):
                 taken.update(own)
                 chosen.append(use)
-        return sorted(chosen)
+        # Beside the term as a word, the term in capitals is a keyword.
+        worded = {use.term for use in chosen if not text[use.start : use.end].isupper()}
+        return sorted(use for use in chosen if use.term not in worded or not text[use.start : use.end].isupper())
 
     def holds(self, source: str, translation: str, languages: Languages) -> bool:
         """Whether the translation has each of the source's terms."""
@@ -145,11 +167,17 @@ def _forms(word: str, lang: str) -> list[str]:
     if len(word) < 3 or not word.isalpha():
         return [word]
     if primary(lang) == "en":
-        regular = [word[:-1], word[:-2]] if word.endswith("es") else [word[:-1]] if word.endswith("s") else []
-        forms = [lemma(word, lang).lower()] * word.endswith(_ENGLISH_PLURALS)
-        return list(dict.fromkeys([word, *forms, *(regular if regular and not is_known(word, lang) else [])]))
+        irregular = [lemma(word, lang).lower()] * word.endswith(_ENGLISH_PLURALS)
+        regular = [re.sub(ending, singular, word) for ending, singular in _REGULAR] if word.endswith("s") else []
+        return list(dict.fromkeys([word, *irregular, *regular]))
     stems = [] if is_known(word, lang) else [word[:-size] for size in range(1, min(_ENDING + 1, len(word) - 1))]
     return list(dict.fromkeys([word, lemma(word, lang).lower(), *stems]))
+
+
+def _is_prose(prose: str, start: int, end: int) -> bool:
+    """A term may hold code whole, as "Node.js server" does, but be no part of any."""
+    cuts = (prose[at - 1 : at + 1] for at in (start, end))
+    return bool(prose[start:end].strip(HIDDEN)) and HIDDEN * 2 not in cuts
 
 
 def _use(text: str, start: int, end: int, term: Term, languages: Languages) -> Use | None:
@@ -193,15 +221,21 @@ def _count(term: Term, text: str, lang: str, enough: int) -> int:
 
 def _is_form(word: str, entry: str, lang: str) -> bool:
     """Whether a word is the entry, inflected or in a compound. "Verzweigung" is no form of "Zweig"."""
-    if word == entry or (len(entry) >= _PART and word.endswith(entry)):
+    base, own = lemma(word, lang).lower(), lemma(entry, lang).lower()
+    if word == entry or base == own:
         return True
-    base, stem = lemma(word, lang).lower(), entry[:-1] if len(entry) > _PART else entry
-    if base == lemma(entry, lang).lower() or (len(entry) >= _PART and base.endswith(entry)):
-        return True
-    if len(entry) < _PART - 1 or stem not in word:
+    stem = _unaccented(min(entry, own, key=len) if entry.startswith(own) else entry)
+    stem = stem[:-1] if len(stem) > _PART and stem[-1] in "aeiouаеиоыя" else stem
+    word = base if stem in _unaccented(base) else word
+    at = _unaccented(word).rfind(stem)
+    if at < 0 or len(stem) < _PART - (at == 0):
         return False
-    rest = word.partition(stem)[2]
-    compound = len(entry) >= _PART and any(
-        len(rest) - n >= _PART and is_known(rest[n:], lang) for n in range(_ENDING + 1)
-    )
-    return compound or (word.startswith(stem) and len(rest) <= _ENDING and not is_known(word, lang))
+    part, rest = word[at:], word[at + len(stem) :]
+    if part in (entry, own) or len(rest) > _ENDING or not is_known(word, lang):
+        return True
+    return lemma(part, lang).lower() == own or (len(rest) == _ENDING and lemma(rest, lang).istitle())
+
+
+def _unaccented(word: str) -> str:
+    """Of the same length."""
+    return "".join(unicodedata.normalize("NFD", letter)[0] if letter < "\u0250" else letter for letter in word)

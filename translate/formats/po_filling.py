@@ -108,7 +108,9 @@ class _Catalogue:
             self._insert(entry.first_line, b"#, fuzzy" + self._newline)
         elif "fuzzy" not in entry.flags:
             lines[entry.flags_line] = lines[entry.flags_line].replace(b"#,", b"#, fuzzy,", 1)
-        replaced = [f"was: {notes.quoted(text)}" for text in entry.forms if text and "fuzzy" in entry.flags]
+        replaced = [
+            f"was: {notes.quoted(text)}" for text in dict.fromkeys(entry.forms) if text and "fuzzy" in entry.flags
+        ]
         said = [*(line for result in results for line in notes.describe(result)), *replaced]
         comments = [*(f"{_NOTE} {line}" for line in said), _stamp(entry)]
         self._insert(

@@ -4,9 +4,9 @@ import logging
 import weakref
 from collections.abc import Collection, Sequence
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
 
 import kvstore
 from translate import pairs
@@ -14,6 +14,9 @@ from translate.errors import InputError
 from translate.settings import Settings
 from translate.text import typography
 from translate.text.plain import skeleton
+
+if TYPE_CHECKING:
+    import torch
 
 log = logging.getLogger("translate")
 _STYLE_SAMPLE = 2000  # Pairs of a tag whose typography is read.
@@ -70,7 +73,7 @@ class Scope:
         turn = (vectors is not None) + (texts is not None)  # The next of each ranking.
         return [_in_turns(own, turn)[:n] for own in zip(*found, strict=True)]
 
-    def search(self, queries: torch.Tensor, k: int) -> "kvstore.Hits":
+    def search(self, queries: "torch.Tensor", k: int) -> "kvstore.Hits":
         """The nearest keys of (B, W, D) queries among all the pairs."""
         return self._whole.search(queries, k=k)
 

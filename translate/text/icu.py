@@ -90,7 +90,7 @@ def _branches(choice: _Choice, lang: str) -> Iterator[tuple[_Branch, int | None]
     for branch in choice.branches:
         if branch.key == "other":
             for key, own in needed.items():
-                if key not in keys and not (own == [1] and "=1" in keys):
+                if len(needed) > 2 and key not in keys and not (own == [1] and "=1" in keys):
                     opening = branch.opening.replace("other", key)
                     yield _Branch(key, opening, branch.message), counts.get(key)
         # Where only fractions take "other", as in Russian, it is most like the plural of 2.

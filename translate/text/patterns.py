@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+HIDDEN = "\ufffc"  # What `shadow` writes over code.
 _NUMBER = r"(?:\d{1,4}|\*(?:\d{1,2}\$)?)"
 _AFTER_FLAGS = rf"{_NUMBER}?(?:\.{_NUMBER})?(?:q[+#]{{0,2}})?(?:hh|ll|I64|[hlLwzjt])?[A-Za-z@]"
 _CONVERSION = rf"[-+#0']{{0,4}}{_AFTER_FLAGS}"
@@ -129,7 +130,7 @@ def placeholders(text: str) -> list[str]:
     return syntax_of().placeholders(text)
 
 
-def shadow(text: str, filler: str = "\ufffc", syntax: Syntax | None = None) -> str:
+def shadow(text: str, filler: str = HIDDEN, syntax: Syntax | None = None) -> str:
     """The text with each character of its placeholders and code overwritten, so that a search sees only prose."""
     return (syntax or syntax_of()).protected.sub(lambda found: filler * len(found[0]), text)
 

@@ -9,14 +9,15 @@ import regex
 from . import accelerators
 from .cuts import Cut, Languages, Segment, spliced
 from .lexicon import has_dictionary, is_known, lemma, primary
-from .patterns import in_prose, shadow, syntax_of
+from .patterns import HIDDEN, in_prose, shadow, syntax_of
 
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")  # Not the joiners, which some scripts spell with.
 _FIXED_SPACE = re.compile(r"(?<=\S)[\u00a0\u2007\u2009\u202f](?=\S)")
 _BREAK = re.compile(r"(?<=\S)[ \t]{0,80}\r?\n[ \t]{0,200}(?=\S)")
 _COLUMNS = re.compile(r"\S(?: {2,}|\t)[^\sA-Z]|\S(?: {3,}|\t)")
 _ITEM = re.compile(r"[-*•–]|\w{1,3}[.)] ")
-_FULL_LINE = 60  # Characters. A line this long that ends without a stop was broken for its width.
+_FULL_LINE = 60  # Characters. A line this long may have been broken for its width.
+_UNFINISHED = regex.compile(r"(?:,| \p{Ll}{1,4})$")  # A comma, or a word as short as an article.
 _WORD = regex.compile(r"[\p{L}\p{M}]+(?:['’&]\p{L}+)?\d*")
 # Ordinary words, which spare most texts a closer look, or the options of a usage line.
 _NOT_SHOUTED = re.compile(r"^[A-Z]?[a-z]+ | [a-z]+ [a-z]+ |(?:^|[\s\[])--?[a-z]")
@@ -80,7 +81,10 @@ def _wraps(text: str) -> list[re.Match[str]]:
         indented, lower = wrap[0][-1] != "\n", text[wrap.end()].islower()
         if indented and (_COLUMNS.search(line) or _COLUMNS.search(following) or not (block or " " in line)):
             continue
-        if lower or block or (len(line) >= _FULL_LINE and not indented and not _COLUMNS.search(line)):
+        full = len(line) >= _FULL_LINE and not _COLUMNS.search(line)
+        after_word = text[wrap.start() - 1].isalnum() or line[-1] == ","
+        unfinished = after_word and _UNFINISHED.search(line[-6:]) and text[wrap.end()].isalpha()
+        if block or (lower and (after_word or indented or full)) or (full and unfinished):
             found.append(wrap)
     return found
 
@@ -107,7 +111,7 @@ def sentence_case(text: str, lang: str) -> str:
         return text
     text = in_prose(text, lambda part: _WORD.sub(lambda word: ordinary.get(word[0], word[0]), part))
     first = _WORD.search(prose)
-    at = first.start() if first and "\ufffc" not in prose[: first.start()] else len(text)
+    at = first.start() if first and HIDDEN not in prose[: first.start()] else len(text)
     return text[:at] + text[at : at + 1].upper() + text[at + 1 :]
 
 

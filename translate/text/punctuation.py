@@ -33,6 +33,7 @@ def with_colon(source: str, output: str) -> str:
 def with_end(source: str, output: str) -> str:
     """A whole output, with the source's closing colon or dots, and its stop after a last placeholder."""
     end = re.search(r"(?::|\.\.\.|(?<=\d)[.!?])$", source[-4:])
-    if not end or _marks(output.rstrip(_QUOTES + ") ")[-1:]) == _marks(end[0]) or not output:
+    last = output.rstrip(_QUOTES + ") ")[-3:]
+    if not (end and output) or unicodedata.normalize("NFKC", last).translate(_ALIKE).endswith(end[0]):
         return output
     return output.rstrip(" .,;:") + end[0] if end[0] in (":", "...") or output[-1].isalnum() else output
