@@ -76,7 +76,12 @@ def mined(data: Corpora) -> dict[str, str]:
         english.update(ours), german.update(theirs), both.update(itertools.product(sorted(ours), sorted(theirs)))
     terms: dict[str, str] = {}
     for (one, found), count in both.most_common():
-        if one != (other := lemma(found, "de")).lower() and other.istitle() and 2 * count > 0.3 * (english[one] + german[found]) and len(terms) < TERMS:
+        if (
+            one != (other := lemma(found, "de")).lower()
+            and other.istitle()
+            and 2 * count > 0.3 * (english[one] + german[found])
+            and len(terms) < TERMS
+        ):
             terms.setdefault(one, other)
     return terms
 

@@ -222,7 +222,7 @@ def _count(term: Term, text: str, lang: str, enough: int) -> int:
 def _is_form(word: str, entry: str, lang: str) -> bool:
     """Whether a word is the entry, inflected or in a compound. "Verzweigung" is no form of "Zweig"."""
     base, own = lemma(word, lang).lower(), lemma(entry, lang).lower()
-    if word == entry or base == own:
+    if word == entry or own in (base, lemma(word.capitalize(), lang).lower()):
         return True
     stem = _unaccented(min(entry, own, key=len) if entry.startswith(own) else entry)
     stem = stem[:-1] if len(stem) > _PART and stem[-1] in "aeiouаеиоыя" else stem

@@ -21,7 +21,7 @@ from .job import Done
 log = logging.getLogger("translate")
 # How a term is given to the model. Each holds more surely than the one before, and reads less well.
 _AS_IT_IS, _TRANSLATED, _MASKED = range(3)
-_ROUNDS = 4  # Forcing one term can make another slip.
+_ROUNDS = 5  # Forcing one term can make another slip.
 _CHOICES = 8  # Of the forms of a sentence's terms, in one round.
 _SIMILAR = 50  # From this match on, the nearest pair's typography counts before the memory's.
 
@@ -57,6 +57,9 @@ class _Sentence:
     def press(self) -> bool:
         """Be firmer with the terms that the latest answer lacks. False if there is nothing left to try."""
         result = self.answers[-1].result
+        if self.hints.numeral and "placeholders" in result.flags:  # The count has become a word, or a mask.
+            self.hints = self.hints._replace(numeral=None)
+            return True
         lacking = list(self.uses) if _failed(result) else missed(self.uses, result.text, self.languages.target)
         lacking = [use for use in lacking if self.uses[use] < _MASKED]
         for use in lacking:
@@ -74,8 +77,13 @@ class _Sentence:
         lacking = missed({use.term: use for use in self.uses}.values(), result.text, self.languages.target)
         return Answer(self.text, result.flagged("terms") if lacking else result, best.case)
 
-    def _faults(self, answer: Answer) -> tuple[bool, int]:
-        return _failed(answer.result), len(missed(self.uses, answer.result.text, self.languages.target))
+    def _faults(self, answer: Answer) -> tuple[bool, int, bool]:
+        result = answer.result
+        return (
+            _failed(result),
+            len(missed(self.uses, result.text, self.languages.target)),
+            "placeholders" in result.flags,
+        )
 
 
 def _failed(result: Result) -> bool:
@@ -104,7 +112,7 @@ class Sentences:
         todo, progress = list(sentences.values()), self.progress
         for _ in range(_ROUNDS):
             self._round(todo, progress)
-            todo, progress = [one for one in todo if one.uses and one.press()], quiet
+            todo, progress = [one for one in todo if one.press()], quiet
         answers = {key: self._typeset(one.best(), one.uses) for key, one in sentences.items()}
         return {segment: Done(answers[key].result, (answers[key],)) for segment, key in keys.items()}
 

@@ -6,7 +6,7 @@ import re
 from .patterns import Syntax
 
 COUNTS = (*range(1, 202), 0)  # Every category that whole numbers have in practice shows among these.
-_COUNT = re.compile(r"\{#\}|\W*(?i:count|counter|n|num|number)\W*[sd]?")
+_COUNT = re.compile(r"\{#\}|\W*(?i:n|num\w*|\w*count(?:er|s)?|total)\W*(?:[sd]|number\})?")
 _INTEGER = re.compile(r"%(?:\d\$|\(\w+\))?'?(?:hh|ll|[hlzjtL])?[diun]")
 
 
@@ -32,13 +32,18 @@ def has_several_plurals(lang: str) -> bool:
 
 
 def numeral(text: str, number: int, lang: str, syntax: Syntax) -> tuple[str, str] | None:
-    """The placeholder that holds the count, and digits that call for the same form as `number` does."""
-    alike = next((counts for counts in categories(lang).values() if number in counts), [])
+    """The placeholder that holds the count, and digits that call for the same form as `number` does.
+
+    A model takes a mask for a name, as in "the files Z1", and cannot tell which plural follows it.
+    """
+    own = categories(lang)
+    alike = next((counts for counts in own.values() if number in counts), own.get("other", []))
     found = [each for each in syntax.placeholders(text) if each[0] in "%{$:" and each != "%%"]
-    counts = [*filter(_COUNT.fullmatch, found), *filter(_INTEGER.fullmatch, found), *found * (len(found) == 1)]
+    only = found * (len(found) == 1 and number != 1 and not re.fullmatch(r"\{[A-Za-z]\w*\}", found[0]))
+    counts = [*filter(_COUNT.fullmatch, found), *filter(_INTEGER.fullmatch, found), *only]
     # Models write the smallest numbers as words.
-    digits = [str(n) for n in sorted(alike, key=lambda n: n < 3) if str(n) not in text]
-    if not (has_several_plurals(lang) and counts and digits) or alike == [1]:
+    digits = [str(n) for n in sorted(alike, key=lambda n: (n == 0, n < 3)) if str(n) not in text]
+    if not (counts and digits):
         return None
     # Of several, the count is most likely the first that a word follows.
     counted = [each for each in counts if re.search(rf"{re.escape(each)} [^\W\d]", text)]

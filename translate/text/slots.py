@@ -162,6 +162,8 @@ def _assemble(gaps: list[str], order: list[Slot], strict: bool) -> str:
 def _respace(gap: str, left: Slot | None, right: Slot | None) -> str:
     """Space the text between two slots (or a slot and an end) as the source did."""
     core = gap.strip(" ")
+    if left and _binds_right(left) and left.after.isalnum():
+        core = core.removeprefix("-").lstrip(" ")  # The model took the opening tag for the start of a compound.
     if not core:
         apart = left and right and not (left.text[-1].isspace() or right.text[0].isspace())
         return " " if apart else ""

@@ -18,7 +18,8 @@ _BREAK = re.compile(r"\r\n|[\n\r\v\f\x85\u2028\u2029]")
 _CUTS = [re.compile(cut) for cut in (r"[.!?;:]\s|[。！？；]", r"[,)–—]\s|[，、]", r"\s", r"(?s).")]
 _STOP = r"(?:[.!?]['\"»«”“’)]?\s|[。！？।؟።۔։])"
 _LEADER = re.compile(r"(?:[.·…_] ?){5,}+")  # The dots that lead to a page number.
-_MAYBE_SENTENCES = re.compile(rf"{_BREAK.pattern}|{_STOP}|{_LEADER.pattern}")
+_COLUMN = re.compile(r"(?<=[^\s.!?]) {3,}+(?=\S)")  # As between an option and what it does.
+_MAYBE_SENTENCES = re.compile(rf"{_BREAK.pattern}|{_STOP}|{_LEADER.pattern}|   ")
 _SURE_END = re.compile(rf"{_STOP}\s*$")
 _UNSPACED_LANGUAGES = {"ja", "zh", "yue"}
 
@@ -80,7 +81,8 @@ class _Cutter:
     def spans(self) -> Iterator[tuple[int, int]]:
         leaders = {found.span() for found in _LEADER.finditer(self.shadow)}
         starts = {start for start, _ in leaders}
-        cuts = sorted([0, *self._line_cuts(), *chain(*leaders), len(self.text)])
+        columns = (found.end() for found in _COLUMN.finditer(self.text))
+        cuts = sorted([0, *self._line_cuts(), *chain(*leaders), *columns, len(self.text)])
         for start, end in self._between(cuts):
             if start in starts:
                 continue
