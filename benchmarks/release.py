@@ -138,15 +138,10 @@ def _labels(data: Corpora) -> list[tuple[str, str]]:
     """Unseen pairs with one marker on each side, in a word that the translator did not copy as a name."""
     found = []
     for pair in [*itertools.islice(data.pairs("it", "train", 10**6), STORED, None), *read_memory(GTK, "en", "de")]:
-        ours, theirs = (_MARKER.findall(re.sub(r"&\w+;|~[as]\b", "", text)) for text in (pair.source, pair.target))
+        ours, theirs = (re.findall("[&_~]", text) for text in (pair.source, pair.target))
         word = re.search(r"\w*[&_~]\w+", pair.source)
-        if (
-            len(ours) == 1
-            and ours == theirs
-            and word
-            and word[0].lower() not in pair.target.lower()
-            and not word[0].isupper()
-        ):
+        named = not word or word[0].lower() in pair.target.lower() or word[0].isupper()
+        if len(ours) == 1 and ours == theirs and not named and not re.search(r"&\w+;|~[as]", pair.source):
             found.append((pair.source, pair.target))
     return random.Random(0).sample(sorted(dict(found).items()), LABELS)
 

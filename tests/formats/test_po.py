@@ -78,6 +78,10 @@ def test_reading(read):
     assert read("a.po", HEADER + DONE, "de", "en") == [pair[::-1] for pair in PAIRS]
 
 
+def test_an_empty_catalogue(read, write):
+    assert read("a.po", "") == [] and fill(write("a.po", ""), "en", "de", None) == (b"", 0)
+
+
 def test_the_declared_charset_is_used(read):
     content = "# Jürgen\n" + HEADER.replace("UTF-8", "ISO-8859-1") + 'msgid "Size"\nmsgstr "Größe"'
     assert read("a.po", content, encoding="latin-1") == [("Size", "Größe")]

@@ -58,7 +58,7 @@ def _too_long(name: object, number: int) -> InputError:
     return InputError(f"{name}, line {number}: longer than the limit of 1 MiB; split the line.")
 
 
-def _check_line_ends(first: str, name: object) -> None:
+def check_line_ends(first: str, name: object) -> None:
     if not first.endswith("\n") and "\r" in first[:-1] and "\0" not in first:
         raise InputError(f"{name}: lines end in a carriage return alone; save it with LF or CRLF.")
 
@@ -69,7 +69,7 @@ def raw_lines(stream: IO[bytes], name: object) -> Iterator[tuple[int, bytes]]:
         if len(line) > MAX_LINE_BYTES and len(line.removesuffix(b"\n").removesuffix(b"\r")) > MAX_LINE_BYTES:
             raise _too_long(name, number)
         if number == 1:
-            _check_line_ends(line.decode("latin-1"), name)
+            check_line_ends(line.decode("latin-1"), name)
         yield number, line
 
 
@@ -159,7 +159,7 @@ def _lines(stream: IO[bytes], name: object, encoding: str | None) -> Iterator[st
             raise undecodable(error, name, number) from error
         *lines, rest = (rest + without_nul(text, name, number)).split("\n")
         if number == 1 and not lines and (not chunk or len(rest) > MAX_LINE_BYTES):
-            _check_line_ends(rest, name)
+            check_line_ends(rest, name)
         for line in [*lines, rest] if rest and (not chunk or len(rest) > MAX_LINE_BYTES + 1) else lines:
             if len(line := line.removesuffix("\r")) > MAX_LINE_BYTES:
                 raise _too_long(name, number)

@@ -136,4 +136,5 @@ def _blocks(lines: Iterable[tuple[int, bytes]]) -> Iterator[list[tuple[int, byte
             block, complete = [], False
         complete |= start.startswith(b"msgstr")
         block.append((number, line))
-    yield block
+    if block:
+        yield block

@@ -11,7 +11,7 @@ from translate.text import Segment
 
 from .columns import FORMULA, NAMING
 from .drafts import Draft, Filling, Record
-from .files import FilePath, read_text
+from .files import FilePath, check_line_ends, read_text
 from .languages import LanguagePair
 from .tables import Dialect, data_rows, layout_of
 
@@ -20,6 +20,7 @@ def draft_table(path: FilePath, languages: LanguagePair, filling: Filling) -> Dr
     """A table with a header and no target column gains one."""
     document = read_text(path, filling.encoding)
     raw = re.findall(r"[^\n]*\n|[^\n]+", document.text)
+    check_line_ends("".join(raw[:1]), path)
     lines = [line.removesuffix("\n").removesuffix("\r") for line in raw]
     layout = layout_of(lines, languages, path, filling=True)
     if layout is None:

@@ -78,7 +78,7 @@ def plurals(word: str, lang: str) -> list[str]:
     forms = inflections(word, lang)
     if primary(lang) != "de":
         return forms or [word]
-    if not word.endswith("e") and any(form.endswith("s") for form in forms):  # Its dative plural adds an n.
-        if found := [form for form in (*forms, word) if form + "n" in forms]:
-            return found
+    strong = not word.endswith("e") and any(form.endswith("s") for form in forms)
+    if found := [form for form in (*forms, word) if strong and form + "n" in forms]:  # The dative plural adds an n.
+        return found
     return [form for form in forms if form.endswith("n")] or [word] * word.endswith("en") or forms[-1:] or [word]
