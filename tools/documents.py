@@ -34,7 +34,10 @@ def read(paths: Sequence[Path], output: Path | None, languages: tuple[str, str],
         raise click.UsageError(f"With several inputs, -o must be a folder, and {output} is a file.")
     files = folders.members(paths, dispatch.DOCUMENTS, without=output)
     if any(suffix(member.path) == ".po" and not member.named for member in files):  # Their templates stay templates.
-        files = [member for member in files if member.named or suffix(member.path) != ".pot"]
+        kept = [member for member in files if member.named or suffix(member.path) != ".pot"]
+        if templates := len(files) - len(kept):
+            say(f"Passed over {templates:,} template(s) among the catalogues; name one to fill it.")
+        files = kept
     drafts = list(folders.each(files, lambda member: [(member, dispatch.draft(member.path, *languages, filling))]))
     into_folder = output is not None and (several or output.is_dir())
     names = _names([member for member, _ in drafts])
@@ -49,6 +52,8 @@ def read(paths: Sequence[Path], output: Path | None, languages: tuple[str, str],
             raise click.UsageError(
                 f"The translation of {member.path} would replace {place}; give another folder to -o."
             )
+        if place and into_folder and place.name != member.path.name and place.exists():
+            raise click.UsageError(f"{place} exists; update it from {member.path} with msgmerge, and fill that.")
         documents.append(Document(f"{name} " * several, draft, place, in_place))
     return documents
 

@@ -206,6 +206,16 @@ def compact(path: Path, spec: str | None, wait: float) -> None:
         say("Quantising changes distances, so fit any settings that depend on them again (`knnmt tune`).")
 
 
+def _identity(metadata: Any) -> object:
+    """What stores must share to be merged. Text treatments differ only in how near some of their pairs seem."""
+    from translate.metadata import upgraded
+
+    identity = upgraded(metadata).get("identity")
+    if isinstance(identity, dict) and "treatment" in identity:
+        return identity | {"treatment": bool(identity["treatment"])}
+    return identity
+
+
 @main.command()
 @store_argument
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=options.PATH)
@@ -219,14 +229,13 @@ def merge(path: Path, sources: tuple[Path, ...], wait: float) -> None:
     """
     import kvstore
     from translate.formats import replacing
-    from translate.metadata import upgraded
     from translate.pairs import id_beside
 
     others = [_open(source) for source in sources]
     exists = path.exists() and (not path.is_dir() or any(path.iterdir()))
     first = _open(path) if exists else others[0]
     for other in others:
-        if upgraded(other.metadata).get("identity") != upgraded(first.metadata).get("identity"):
+        if _identity(other.metadata) != _identity(first.metadata):
             raise click.ClickException(
                 f"{other.path} was made with another model or other settings than {first.path}; "
                 "compare their metadata with `kvstore inspect`."

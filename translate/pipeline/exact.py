@@ -27,6 +27,26 @@ class _Wording(NamedTuple):
     text: str
 
 
+class _Stored:
+    """The pairs of one source, the latest first. A word such as "OK" may be stored under thousands of contexts."""
+
+    def __init__(self, pairs: list[tuple[int, StoredPair]]) -> None:
+        self._pairs = sorted(pairs, key=lambda ranked: ranked[1].changed, reverse=True)
+        self._by_context: dict[str, list[int]] = {}
+        kinds: dict[object, int] = {}
+        for at, (level, pair) in enumerate(self._pairs):
+            self._by_context.setdefault(pair.context or _unit(pair), []).append(at)
+            kinds.setdefault((level, pair.source, pair.target, pair.number, bool(pair.context)), at)
+        self._distinct = set(kinds.values())
+
+    def bearing_on(self, segment: Segment) -> list[tuple[int, StoredPair]]:
+        """Those of its context, and one of each other wording."""
+        keys = [segment.context, pair_id(segment.context, segment.text)[:16]] if segment.context else []
+        return [
+            self._pairs[at] for at in sorted(self._distinct.union(*(self._by_context.get(key, ()) for key in keys)))
+        ]
+
+
 @dataclass(frozen=True)
 class Exact:
     scope: "Scope"
@@ -35,13 +55,10 @@ class Exact:
     raw: bool
 
     def __call__(self, segments: list[Segment]) -> dict[Segment, Done]:
-        found = self.scope.spellings([segment.text for segment in segments])
-        results = (self._choose(segment, own) for segment, own in zip(segments, found, strict=True))
-        return {
-            segment: Done(result, (Answer(segment.text, result),))
-            for segment, result in zip(segments, results, strict=True)
-            if result
-        }
+        texts = list(dict.fromkeys(segment.text for segment in segments))
+        stored = {text: _Stored(own) for text, own in zip(texts, self.scope.spellings(texts), strict=True) if own}
+        results = {s: self._choose(s, stored[s.text].bearing_on(s)) for s in segments if s.text in stored}
+        return {s: Done(result, (Answer(s.text, result),)) for s, result in results.items() if result}
 
     def _choose(self, segment: Segment, stored: Sequence[tuple[int, StoredPair]]) -> Result | None:
         wordings = [
@@ -51,7 +68,6 @@ class Exact:
         ]
         if not wordings:
             return None
-        wordings.sort(key=lambda wording: wording.pair.changed, reverse=True)
         pair, _, text = min(wordings, key=lambda wording: _rank(segment, wording))
         nearest, foreign = Nearest(pair.id, pair.source, pair.target), _is_foreign(segment, pair)
         rivals = {other.text for other in wordings if other.pair.context != pair.context} - {text}
@@ -86,7 +102,12 @@ class Exact:
 def _in_context(segment: Segment, pair: StoredPair) -> bool:
     if pair.context or not segment.context:
         return pair.context == segment.context
-    return f"#{pair_id(segment.context, pair.source)[:16]}" in pair.id  # Release 0.1.0 kept a msgctxt only there.
+    return _unit(pair) == pair_id(segment.context, pair.source)[:16]
+
+
+def _unit(pair: StoredPair) -> str:
+    """A gettext entry's part of an id, which is all that release 0.1.0 kept of a msgctxt."""
+    return pair.id.rpartition("#")[2][:16]
 
 
 def _is_foreign(segment: Segment, pair: StoredPair) -> bool:
