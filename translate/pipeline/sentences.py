@@ -23,6 +23,7 @@ log = logging.getLogger("translate")
 _AS_IT_IS, _TRANSLATED, _MASKED = range(3)
 _ROUNDS = 5  # Forcing one term can make another slip.
 _CHOICES = 8  # Of the forms of a sentence's terms, in one round.
+_NEAR = 70
 _SIMILAR = 50  # From this match on, the nearest pair's typography counts before the memory's.
 
 
@@ -57,8 +58,10 @@ class _Sentence:
     def press(self) -> bool:
         """Be firmer with the terms that the latest answer lacks. False if there is nothing left to try."""
         result = self.answers[-1].result
-        if self.hints.numeral and "placeholders" in result.flags:  # The count has become a word, or a mask.
-            self.hints = self.hints._replace(numeral=None)
+        # The count has become a word, or a stored pair, whose count is masked, can say more than the numeral does.
+        near = result.match >= _NEAR and not plurals.has_several_plurals(self.languages.target)
+        if self.hints.numeral and (near or "placeholders" in result.flags):
+            self.hints, self.answers = self.hints._replace(numeral=None), [] if near else self.answers
             return True
         lacking = list(self.uses) if _failed(result) else missed(self.uses, result.text, self.languages.target)
         lacking = [use for use in lacking if self.uses[use] < _MASKED]
