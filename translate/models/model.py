@@ -14,7 +14,7 @@ from translate.metadata import AVGENC, RAW, TREATMENT, Precision, Recipe, unpack
 from translate.networks.cpu.head import Sketch
 from translate.networks.interface import Network, Reading, Tokens
 from translate.networks.tuned import TunedNetwork
-from translate.text import Masked, Masker
+from translate.text import Hints, Masked, Masker
 
 from .checkpoint import Checkpoint, absolute, pretrained
 from .codec import Codec, Source
@@ -57,7 +57,7 @@ class Model:
             seq2seq=checkpoint.seq2seq,
             device=self.device,
         )
-        self.masker = None if recipe.raw else Masker(self.codec.writable, self.codec.special)
+        self.masker = None if recipe.raw else Masker(self.codec.writable, self.codec.special, code=recipe.treatment > 1)
         self.batch_tokens = _BATCH_TOKENS[self.device.type == "cpu", checkpoint.tuned and not generic]
         self._screened, self._screening = functools.lru_cache(maxsize=1)(_screened), threading.Lock()
         self._words: dict[str, Tokens] = {}
@@ -95,9 +95,9 @@ class Model:
         with self._screening:
             return self._screened(network, sketch) if sketch and isinstance(network, TunedNetwork) else network
 
-    def piece(self, text: str) -> Piece:
+    def piece(self, text: str, hints: Hints | None = None) -> Piece:
         """Mask and tokenize a text, which need not fit."""
-        masked = self.masker.mask(text) if self.masker else None
+        masked = self.masker.mask(text, hints) if self.masker else None
         return Piece(text, self.codec.sources([masked.text if masked else text])[0], masked)
 
     def as_targets(self, texts: Sequence[str]) -> list[Tokens]:
