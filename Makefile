@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-kernels lint gpu-wheels gpu-check bench
+.PHONY: install demo test test-kernels test-lowest lint gpu-wheels gpu-check bench
 
 install: .venv/installed
 
@@ -25,6 +25,13 @@ test: .venv/installed-test
 test-kernels: .venv/installed-test
 	TRITON_INTERPRET=1 $(BIN)/python -m pytest tests/search/test_backends.py
 	$(BIN)/python -m pytest tests/kernels
+
+# The tests on the oldest releases of our dependencies that pyproject.toml allows.
+test-lowest: .venv/installed
+	$(BIN)/python -m pip install -q uv
+	$(BIN)/uv venv -q --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install -q --python .venv-lowest --resolution lowest-direct $(UV_OPTIONS) -e '.[test]'
+	.venv-lowest/bin/python -m pytest --ignore tests/kernels
 
 lint: .venv/installed-test
 	$(BIN)/ruff check

@@ -1,10 +1,14 @@
 """Product-quantiser training and encoding on the CPU, by FAISS."""
 
-import faiss
+from typing import Any
+
 import numpy as np
 
+from .index.ivf import library
 
-def _codec(dim: int, subspaces: int, centroids: np.ndarray | None) -> "faiss.ProductQuantizer":
+
+def _codec(dim: int, subspaces: int, centroids: np.ndarray | None) -> Any:
+    faiss = library()
     codec = faiss.ProductQuantizer(dim, subspaces, 8)
     if centroids is not None:
         faiss.copy_array_to_vector(centroids.ravel(), codec.centroids)
@@ -18,7 +22,7 @@ def fit(keys: np.ndarray, subspaces: int, iterations: int, start: np.ndarray | N
     codec.cp.niter = iterations
     codec.cp.min_points_per_centroid = 1  # Otherwise FAISS warns on standard error.
     codec.train(keys)
-    return faiss.vector_to_array(codec.centroids).reshape(subspaces, codec.ksub, -1)
+    return library().vector_to_array(codec.centroids).reshape(subspaces, codec.ksub, -1)
 
 
 def assign(keys: np.ndarray, centroids: np.ndarray) -> np.ndarray:

@@ -116,7 +116,7 @@ class Quantizer:
         if device not in self._devices:
             import torch
 
-            self._devices[device] = {name: torch.tensor(a, device=device) for name, a in self._arrays().items()}
+            self._devices[device] = {name: torch.tensor(a).to(device) for name, a in self._arrays().items()}
         return self._devices[device]
 
     def project_tensor(self, keys: "torch.Tensor") -> "torch.Tensor":

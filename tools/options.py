@@ -13,6 +13,7 @@ from .console import say
 if TYPE_CHECKING:
     from translate.formats import Pair
 
+PRECISIONS = "int8|bfloat16|float16|float32"
 PATH = click.Path(path_type=Path)
 
 
@@ -67,7 +68,7 @@ decoding = group(
     click.option("--preset", type=click.Choice(["paper"]), help="Use the paper's n, k, temperature and weight."),
     click.option("--fast", is_flag=True, help="A narrower search, for a little less quality."),
     click.option(
-        "--precision", metavar="int8|float32", help="float32 also searches the full beam.  [default: the store's]"
+        "--precision", metavar=PRECISIONS, help="float32 also searches the full beam.  [default: the store's]"
     ),
     click.option("--tag", "tags", multiple=True, help="Prefer this tag's pairs to the shared ones. Repeat to rank."),
     all_tags,
@@ -128,7 +129,7 @@ def store_languages(path: Path, source: str | None = None, target: str | None = 
     wanted = source or own[0], target or own[1]
     if wanted == own:
         return own
-    from translate.models.prompts import same
+    from translate.languages import same
 
     if not all(map(same, own, wanted)):
         raise click.ClickException(

@@ -9,9 +9,10 @@ from itertools import zip_longest
 from typing import NamedTuple, Self
 
 from .errors import InputError
+from .languages import primary
 from .text import is_spaced_script, is_word, words
 from .text.cuts import Languages
-from .text.lexicon import inflections, is_known, lemma, plurals, primary
+from .text.lexicon import inflections, is_known, lemma, plurals
 from .text.patterns import HIDDEN, shadow
 from .text.words import word_spans
 

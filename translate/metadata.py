@@ -14,7 +14,7 @@ from .errors import ModelError
 VERSION = 2
 RAW, TREATMENT = 0, 2  # Versions of the text treatment: none, and the one that new stores get.
 AVGENC = "avgenc"
-Precision = Literal["int8", "float32"]
+Precision = Literal["int8", "bfloat16", "float16", "float32"]
 _REMEDIES = {
     "translation": "is not a translation memory; make one with `knnmt build`",
     "lm": "is not a language model's store; make one with `knnmt lm build`",

@@ -47,8 +47,7 @@ class Settings:
             raise InputError(f"length_penalty must be from -10 to 10, not {self.length_penalty}.")
         if self.retrieval not in RETRIEVALS:
             raise InputError(f"Unknown retrieval {self.retrieval!r}; choose from {', '.join(RETRIEVALS)}.")
-        if self.precision not in (None, *PRECISIONS):
-            raise InputError(f"Unknown precision {self.precision!r}; choose from {', '.join(PRECISIONS)}.")
+        checked_precision(self.precision)
         checked_tags(self.tags, self.all_tags)
 
     @classmethod
@@ -62,6 +61,12 @@ class Settings:
         given = {name: value for name, value in options.items() if value is not None}
         given["tags"] = checked_tags(given.get("tags", ()))
         return cls(**(asdict(tuned) if tuned else {}) | PRESETS.get(preset or "", {}) | given)
+
+
+def checked_precision(precision: Precision | None) -> Precision | None:
+    if precision not in (None, *PRECISIONS):
+        raise InputError(f"Unknown precision {precision!r}; choose from {', '.join(PRECISIONS)}.")
+    return precision
 
 
 def checked_tags(tags: str | Iterable[str] | None, all_tags: bool = False) -> tuple[str, ...]:

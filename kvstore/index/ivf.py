@@ -1,6 +1,9 @@
 """What the two FAISS indexes share: training, files, filters and threads."""
 
+import importlib
 import math
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,15 +18,25 @@ _FILE = "index.faiss"
 
 
 def library() -> Any:
-    """FAISS, loaded on first use. Its stubs leave out the parts that are written in Python."""
-    import faiss
+    """FAISS, loaded on first use. Its stubs leave out the parts that are written in Python.
 
+    On macOS it and torch each bring an OpenMP runtime. The two coexist only if torch's loads first, and FAISS's never
+    starts a thread.
+    """
+    if sys.platform == "darwin":
+        os.environ.setdefault("KMP_DUPLICATE_LIB_OK", "TRUE")
+        importlib.import_module("torch")
+    faiss = importlib.import_module("faiss")
+    if sys.platform == "darwin":
+        faiss.omp_set_num_threads(1)  # For the calling thread.
     return faiss
 
 
 def has_gpu() -> bool:
-    faiss = library()
-    return hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
+    """A program that keeps torch off the GPU keeps FAISS off it too."""
+    faiss, torch = library(), sys.modules.get("torch")
+    wanted = torch is None or torch.cuda.is_initialized()
+    return wanted and hasattr(faiss, "StandardGpuResources") and faiss.get_num_gpus() > 0
 
 
 @contextmanager

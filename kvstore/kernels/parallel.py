@@ -7,6 +7,7 @@ callers get the serial form.
 
 import functools
 import os
+import sys
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -22,6 +23,8 @@ if hasattr(os, "register_at_fork"):
 @functools.cache
 def _pool_size() -> int:
     threads = torch.get_num_threads()
+    if sys.platform == "darwin" and numba.config.THREADING_LAYER == "default":
+        numba.config.THREADING_LAYER = "workqueue"  # Numba's OpenMP layer would load one more runtime.
     size: int = numba.get_num_threads()  # Starts the pool, which resets OpenMP's thread count.
     torch.set_num_threads(threads)
     return size

@@ -115,16 +115,16 @@ def _accumulate(sums: np.ndarray, tables: np.ndarray, words: np.ndarray, kept: n
 
 
 @kernel
-def _limit(sample: np.ndarray, wanted: float) -> float:
+def _limit(sample: np.ndarray, wanted: float) -> np.float32:
     """A distance below which at least so many of the sample's lie, and not many more."""
-    bits, least, most = sample.view(np.int32), np.int64(0x7F800000), np.int64(0)  # They order as the distances do.
+    bits, least, most = sample.view(np.int32), 0x7F800000, 0  # They order as the distances do.
     for i in range(len(bits)):
         least, most = min(least, at(bits, i)), max(most, at(bits, i) if at(bits, i) < 0x7F800000 else 0)
     most += 1
     for _ in range(9):
-        middle, nearer = np.int32((least + most) // 2), np.int32(0)
+        middle, nearer = (least + most) // 2, np.int32(0)
         for i in range(len(bits)):
-            nearer = np.int32(nearer + (at(bits, i) < middle))
+            nearer = np.int32(nearer + (at(bits, i) < np.int32(middle)))
         least, most = (least, middle) if nearer >= wanted else (middle, most)
     return np.int32(most).view(np.float32)
 

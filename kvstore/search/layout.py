@@ -57,4 +57,6 @@ def smallest(ranks: torch.Tensor, k: int) -> torch.Tensor:
     """(..., any) -> (..., k), ascending and padded."""
     if ranks.shape[-1] < k:
         ranks = torch.cat([ranks, ranks.new_full((*ranks.shape[:-1], k), NO_HIT)], dim=-1)
+    if ranks.is_mps:  # Before torch 2.13, its `topk` keeps only 32 bits.
+        return smallest(ranks.cpu(), k).to(ranks.device)
     return ranks.topk(k, largest=False).values

@@ -127,21 +127,29 @@ class Subset:
         centroids = self._quantizer.tensors(self.device)["centroids"]
         return _backend(backend, self.device.type).search(self._keys, self._spans, centroids, queries, k)
 
-    def _ragged(self, queries: torch.Tensor, within: Any, k: int, backend: str | None, sift: bool) -> torch.Tensor:
-        within = _indices(within, len(self)).cpu().numpy()
-        if len(within) != len(queries) or (np.diff(within) < 0).any():
-            raise InvalidArgument(f"within needs an index for each of {len(queries)} queries, in ascending order.")
-        if self._floats is None and self._quantizer and self.device.type == "cpu" and backend in (None, "numba"):
-            centroids, projected = (
-                self._quantizer.tensors(self.device)["centroids"],
-                self._quantizer.project_tensor(queries),
-            )
-            return _backend("numba", "cpu").ragged(self._keys, self._spans, centroids, projected, within, k, sift)
+    @staticmethod
+    def padding(within: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """How ragged queries become (B, W) ones: the subsets in use, each one's queries, and each query's place.
+
+        `search` takes these as `within` too, and once they are on the device it transfers nothing.
+        """
         live, first, groups, counts = np.unique(within, return_index=True, return_inverse=True, return_counts=True)
         width = counts.max(initial=0)
-        rows = first[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)  # (B, W), padded
-        ranks = self.select(live)._ranks(queries[rows], k, backend)
-        return ranks.flatten(0, 1)[groups * width + np.arange(len(groups)) - first[groups]]
+        rows = first[:, None] + np.minimum(np.arange(width), counts[:, None] - 1)
+        return live, rows, groups * width + np.arange(len(groups)) - first[groups]
+
+    def _ragged(self, queries: torch.Tensor, within: Any, k: int, backend: str | None, sift: bool) -> torch.Tensor:
+        if not (isinstance(within, tuple) and within and torch.is_tensor(within[0]) and within[0].ndim):
+            within = _indices(within, len(self)).cpu().numpy()
+            if len(within) != len(queries) or (within[1:] < within[:-1]).any():
+                raise InvalidArgument(f"within needs an index for each of {len(queries)} queries, in ascending order.")
+            if self._floats is None and self._quantizer and self.device.type == "cpu" and backend in (None, "numba"):
+                centroids = self._quantizer.tensors(self.device)["centroids"]
+                projected = self._quantizer.project_tensor(queries)
+                return _backend("numba", "cpu").ragged(self._keys, self._spans, centroids, projected, within, k, sift)
+            within = [torch.from_numpy(part).to(self.device) for part in self.padding(within)]
+        live, rows, back = within
+        return self.select(live)._ranks(queries[rows], k, backend).flatten(0, 1)[back]
 
     def _checked(self, queries: Any, count: int) -> tuple[torch.Tensor, torch.Size]:
         """(B, W, D) float32 queries, and the shape that they were given in, less D."""

@@ -1,18 +1,20 @@
-"""The accelerator path. Without a GPU its operators run on the CPU in bfloat16, and on the meta device."""
+"""The accelerator path. Without a GPU its operators run on the CPU in bfloat16, and on a pretend accelerator."""
 
-import numpy as np
 import pytest
 import torch
 
 import translate
 from translate.building import teaching
+from translate.decoding.decoder import Decoder
 from translate.models.checkpoint import Checkpoint, place
 from translate.models.model import Model
+from translate.networks import tuned
 from translate.networks.operators import TorchOperators
 from translate.networks.tuned import TunedNetwork
 
-from .conftest import LANGUAGES
-from .tiny import PAIRS
+from .accelerator import Accelerator
+from .conftest import LANGUAGES, decoded, search
+from .tiny import PAIRS, UNSEEN
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 TUNED = ["t5", "mt5", "marian", "fsmt", "nllb", "llama"]
@@ -33,18 +35,48 @@ def test_half_precision_keys_are_close_to_float32_ones(checkpoints, family):
     assert rough.dtype == torch.bfloat16 and (rough.cpu() - exact).norm() < 0.15 * exact.norm()
 
 
-@pytest.mark.parametrize("family", TUNED)
-def test_a_step_stays_on_its_device_and_never_reads_from_it(checkpoints, family):
-    """A meta tensor has no data, so any read by the host fails, as does mixing it with a host tensor."""
-    model = Model.new(Checkpoint.load(checkpoints(family), "cpu"), "en", "de")
-    network = on(model, "meta", torch.float16)
-    stepper, reading = network.stepper(), network.read([[5, 6, 7], [8, 9]])
-    stepper.admit(reading)
-    stepper.step(np.array([4, 4]))
-    stepper.keep(np.array([0, 0, 1]))
-    queries, logits = stepper.step(np.array([5, 6, 7]))
-    assert queries.shape == (3, 48) and logits.dtype == torch.float32
-    assert queries.is_meta and logits.is_meta and reading.vectors.is_meta
+@pytest.mark.parametrize("family", ["t5", "marian", "nllb", "llama"])
+def test_a_step_makes_one_upload_and_one_read_and_copies_no_cache(checkpoints, family, tmp_path, monkeypatch):
+    translate.build(tmp_path / "s", PAIRS, model=checkpoints(family), quantizer="PQ8", device="cpu", **LANGUAGES)
+    accelerator, step, steps = Accelerator(), Decoder.step, []
+
+    def outputs(device):
+        with (
+            translate.Translator.open(tmp_path / "s", device=device) as translator,
+            translator.store.snapshot() as view,
+        ):
+            memory = translator.memory(view, precision="float32", n=4)
+            found = decoded(memory, list(map(translator.model.piece, [*UNSEEN[:3], PAIRS[2][0], "Hives"])))
+        return [each.hypotheses[0].tokens for each in found]
+
+    def counted(decoder):
+        accelerator.watched = lambda: decoder.stepper.past.layers + decoder.stepper.sources.layers
+        accelerator.counts.clear()
+        ended = step(decoder)
+        steps.append(tuple(accelerator.counts[name] for name in ("uploads", "reads", "copied")))
+        return ended
+
+    expected = outputs("cpu")
+    monkeypatch.setattr(Decoder, "step", counted)
+    with torch.inference_mode(), accelerator:
+        assert outputs("meta") == expected
+    # The first search brings the quantizer over, and a step that reads a forced token needs no answer.
+    assert len(steps) > 8 and set(steps[2:]) == {(1, 1, 0)}
+
+
+def test_the_count_notices_transfers_and_copies():
+    with torch.inference_mode(), Accelerator() as accelerator:
+        pool = torch.ones(4, 8).to("meta")
+        accelerator.watched = lambda: [pool]
+        assert pool[1:][torch.zeros(2, dtype=torch.int64).to("meta")].sum().cpu() == 16
+    assert accelerator.counts == {"uploads": 2, "reads": 1, "copied": 64}
+
+
+def test_a_block_of_the_cache_that_fills_up_grows(checkpoints, monkeypatch):
+    model = Model.new(Checkpoint.load(checkpoints("marian"), "cpu"), "en", "de")
+    expected = search(model, UNSEEN[:3], 5)
+    monkeypatch.setattr(tuned, "_ROWS_PER_SOURCE_TOKEN", 0)
+    assert search(model, UNSEEN[:3], 5, on(model, "cpu", torch.float32)) == expected
 
 
 def test_rotary_frequencies_keep_their_precision(checkpoints):

@@ -11,10 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kvstore.kernels.compiling import features
+from translate.networks.attention import Sight
 from translate.networks.cpu import tiles
 from translate.networks.cpu.head import Head, Screen, Sketch
 from translate.networks.logits import dense, picked, summarize, without
-from translate.networks.operators import CpuOperators, Sight, TorchOperators
+from translate.networks.operators import CpuOperators, TorchOperators
 
 PLAIN = TorchOperators(torch.device("cpu"), torch.float32)
 quick = settings(max_examples=40, deadline=None, derandomize=True)
@@ -83,8 +84,8 @@ def test_attention(rows, key_heads, sharing, size, longest):
     sight = Sight(rng.integers(0, 50, (4, longest)), groups, counts, rng.integers(0, longest, rows))
     bias = randn(2 * longest - 1, heads) if rows % 2 else None
     queries, pool = 3 * randn(rows, heads * size), randn(50, 2 * key_heads * size).half().float()
-    ours = ops.attention(sight, heads, bias if bias is None else ops.bias(bias))
-    expected = PLAIN.attention(sight, heads, bias)(queries, pool)
+    ours = ops.attention(sight, heads, bias if bias is None else ops.bias(bias), ops.upload())
+    expected = PLAIN.attention(sight, heads, bias, PLAIN.upload())(queries, pool)
     np.testing.assert_allclose(ours(queries.numpy(), ops.pooled(pool.numpy())), expected, atol=2e-4)
 
 
@@ -109,9 +110,9 @@ def test_screened_logits_have_the_true_best_tokens_and_norm(rows):
     norms, top, tokens = summarize(logits, 4)
     np.testing.assert_allclose(norms, true.logsumexp(1), atol=0.3)
     np.testing.assert_allclose(top, true.topk(4).values, atol=0.3)
-    np.testing.assert_allclose(picked(logits, tokens + 1 & 4095), picked(true, tokens + 1 & 4095), atol=0.3)
-    assert np.array_equal(picked(logits, tokens), top)
+    np.testing.assert_allclose(picked(logits, tokens + 1 & 4095, 0), picked(true, tokens + 1 & 4095, 0), atol=0.3)
+    assert np.array_equal(picked(logits, tokens, 0), top)
     assert np.array_equal(summarize(screen(states[2:3].numpy()), 4)[0], norms[2:3])
-    rest, removed = without(logits[:1], tokens[0, :1].tolist())
+    rest, removed = without(logits[:1], tokens[0, :1].tolist(), None)
     assert summarize(rest, 3)[2].tolist() == tokens[:1, 1:].tolist() and removed == top[0, 0]
-    assert picked(rest, tokens[:1])[0, 0] == dense(rest)[0, tokens[0, 0]] == -np.inf
+    assert picked(rest, tokens[:1], 0)[0, 0] == dense(rest)[0, tokens[0, 0]] == -np.inf

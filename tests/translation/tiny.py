@@ -4,6 +4,7 @@ import io
 import json
 from pathlib import Path
 
+import safetensors.torch
 import sentencepiece
 import tokenizers
 import torch
@@ -21,6 +22,15 @@ UNSEEN = lines("unseen.en")
 TEXT = [text for pair in PAIRS for text in pair] + ["Z1 Z2 Z3 English: German: 0456789"]
 FAIRSEQ = ["<s>", "<pad>", "</s>", "<unk>"]
 CHAT = "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}<|im_start|>assistant\n"
+TURNS = "<bos><start_of_turn>user\n{{ messages[0].content }}<end_of_turn>\n<start_of_turn>model\n"
+# As TranslateGemma's, it has a table of languages, and takes their codes with the text.
+TRANSLATING = (
+    '{% set names = {"en": "English", "de": "German", "de-CH": "Swiss", "zh-Hant": "Chinese"} %}'
+    + "{% set c = messages[0].content[0] %}"
+    + TURNS.replace(
+        "messages[0].content", "names[c.source_lang_code] ~ ' to ' ~ names[c.target_lang_code] ~ ': ' ~ c.text"
+    )
+)
 
 
 def unigram(folder):
@@ -62,8 +72,9 @@ def vocabulary(path, tokens):
 
 def fsmt_tokenizer(folder):
     """Its two vocabularies differ, so that using the wrong one shows."""
-    letters = [char + end for char in sorted(set("".join(TEXT) + "&;@#")) for end in ("", "</w>")] + ["th", "the</w>"]
-    (folder / "merges").write_text("t h\nth e</w>\n")
+    letters = [char + end for char in sorted(set("".join(TEXT) + "&;@#-1239")) for end in ("", "</w>")]
+    letters += ["th", "the</w>", "@-@</w>"]
+    (folder / "merges").write_text("t h\nth e</w>\n@ -\n@- @</w>\n")
     source, target = (vocabulary(folder / "en", FAIRSEQ + letters), vocabulary(folder / "de", FAIRSEQ + letters[::-1]))
     return hf.FSMTTokenizer(["en", "de"], source, target, str(folder / "merges"))
 
@@ -89,15 +100,25 @@ def make_tokenizer(family, folder):
             ),
         ),
     }
+    if family.startswith(("gemma", "translategemma")):
+        tokenizer = hf.GemmaTokenizer(**bpe(["<unk>", "<pad>", "<eos>", "<bos>", "<mask>"], byte_level=False))
+        tokenizer.add_special_tokens({"extra_special_tokens": ["<start_of_turn>", "<end_of_turn>"]})
+        tokenizer.chat_template = TRANSLATING if family == "translategemma" else TURNS
+        return tokenizer
     if family in by_merges:
         return by_merges[family]()
     model, pieces = unigram(folder)
     names = [piece for piece, _ in pieces]
     if family == "marian":
-        vocab = vocabulary(folder / "vocab", ["</s>", "<unk>", ">>deu<<", ">>nld<<", *names, "<pad>"])
+        vocab = vocabulary(
+            folder / "vocab", ["</s>", "<unk>", ">>deu<<", ">>nld<<", ">>por<<", ">>pob<<", *names, "<pad>"]
+        )
         return hf.MarianTokenizer(model, model, vocab, source_lang="en", target_lang="gmw")
     if family == "m2m100":
         return hf.M2M100Tokenizer(vocabulary(folder / "vocab", FAIRSEQ + names), model)
+    if family == "madlad":
+        first = "<unk>", "<s>", "</s>", "<2de>", "<2zh>", "<2zh_Hant>", "<2translate>"
+        return hf.T5Tokenizer([(token, 0.0) for token in first] + pieces, pad_token="<s>", extra_ids=0)
     if family in ("t5", "mt5"):
         return hf.T5Tokenizer([(token, 0.0) for token in ("<pad>", "</s>", "<unk>")] + pieces, extra_ids=0)
     kind = hf.MBartTokenizer if family == "mbart" else hf.MBart50Tokenizer
@@ -110,13 +131,23 @@ def make_config(family, tokenizer):
     size = max([*tokenizer.get_vocab().values(), *getattr(tokenizer, "lang_code_to_id", {}).values()]) + 1
     if family == "fsmt":
         ids["eos_token_id"] = tokenizer.sep_token_id
-    if family in ("t5", "mt5"):
+    if family in ("t5", "mt5", "madlad"):
         shape = {"d_model": 48, "d_kv": 8, "num_heads": 4, "d_ff": 72, "num_layers": 2, "num_decoder_layers": 2}
+        if family == "madlad":
+            family, shape = "t5", shape | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
         return hf.AutoConfig.for_model(family, vocab_size=size, decoder_start_token_id=0, **shape, **ids)
     if family == "gpt2":
         return hf.GPT2Config(vocab_size=size, n_embd=48, n_layer=2, n_head=3, n_positions=256, **ids)
-    if family in ("llama", "mistral", "qwen2", "qwen3"):
+    if family == "translategemma":
+        vision = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+        text = make_config("gemma3_text", tokenizer)
+        return hf.Gemma3Config(text_config=text, vision_config=vision, image_token_index=tokenizer.mask_token_id)
+    if family in ("llama", "mistral", "qwen2", "qwen3", "gemma", "gemma2", "gemma3_text"):
         shape = {"hidden_size": 48, "intermediate_size": 72, "num_hidden_layers": 2, "head_dim": 12}
+        if family in ("gemma2", "gemma3_text"):  # A window that the prompt alone outgrows.
+            shape |= {"sliding_window": 16, "layer_types": ["sliding_attention", "full_attention"]}
+        if family == "mistral":
+            shape["rope_parameters"] = {"rope_type": "linear", "factor": 2.0, "rope_theta": 500.0}
         return hf.AutoConfig.for_model(
             family, vocab_size=size, num_attention_heads=4, num_key_value_heads=2, **shape, **ids
         )
@@ -144,8 +175,15 @@ def save(family, folder, seed=0, **generation):
     if family == "marian":
         model.final_logits_bias.normal_(0, 0.5)[0, tokenizer.eos_token_id] = 2
         generation = {"bad_words_ids": [[tokenizer.pad_token_id]], "renormalize_logits": True} | generation
+    if "gemma" in family:
+        generation = {"eos_token_id": tokenizer.convert_tokens_to_ids(["<eos>", "<end_of_turn>"])} | generation
     model.generation_config.update(**generation)
     model.save_pretrained(folder)
+    if family == "madlad":  # Its file has the embedding under the decoder's name, and another output projection.
+        tensors = safetensors.torch.load_file(folder / "model.safetensors")
+        embedding = tensors.pop("shared.weight").clone()
+        tensors |= {"decoder.embed_tokens.weight": embedding, "lm_head.weight": 0.2 * torch.randn_like(embedding)}
+        safetensors.torch.save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     tokenizer.save_pretrained(folder)
     return str(folder)
 
@@ -153,6 +191,7 @@ def save(family, folder, seed=0, **generation):
 FAMILIES = [
     "t5",
     "mt5",
+    "madlad",
     "marian",
     "fsmt",
     "bart",
@@ -164,5 +203,8 @@ FAMILIES = [
     "mistral",
     "qwen2",
     "qwen3",
+    "gemma",
+    "gemma2",
+    "translategemma",
     "gpt2",
 ]

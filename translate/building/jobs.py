@@ -17,7 +17,7 @@ from translate.decoding import batches
 from translate.errors import InputError
 from translate.fitting import calibration, shortcuts
 from translate.formats import Pair, Pairs, pair_id
-from translate.metadata import AVGENC, Metadata, recipe_of
+from translate.metadata import AVGENC, Metadata, Precision, recipe_of
 from translate.models.checkpoint import Checkpoint
 from translate.models.model import Model
 from translate.pairs import StoredPair, id_suffix
@@ -65,13 +65,20 @@ def build(
     encoder: str = AVGENC,
     prompt: str | None = None,
     raw: bool = False,
+    precision: Precision | None = None,
     tags: Iterable[str] = (),
     **execution: Any,
 ) -> Outcome:
     """Make a new store from `Pair`s or (source, target) tuples. It appears whole, or not at all."""
     how, target = Execution(**execution), vacant(path)
     loaded = Model.new(
-        Checkpoint.load(model, how.device), source_lang, target_lang, prompt=prompt, raw=raw, encoder=encoder
+        Checkpoint.load(model, how.device),
+        source_lang,
+        target_lang,
+        prompt=prompt,
+        raw=raw,
+        encoder=encoder,
+        precision=precision,
     )
     return _build(target, records(pairs, tags), loaded, quantizer, how)
 
@@ -85,6 +92,7 @@ def rebuild(
     encoder: str | None = None,
     prompt: str | None = None,
     raw: bool | None = None,
+    precision: Precision | None = None,
     **execution: Any,
 ) -> Outcome:
     """Encode a store's text into a new store, with the same ids, tags and order. None keeps a setting."""
@@ -96,7 +104,13 @@ def rebuild(
             prompt = old.prompt
         raw = old.raw if raw is None else raw
         loaded = Model.new(
-            checkpoint, old.source_lang, old.target_lang, prompt=prompt, raw=raw, encoder=encoder or old.encoder
+            checkpoint,
+            old.source_lang,
+            old.target_lang,
+            prompt=prompt,
+            raw=raw,
+            encoder=encoder or old.encoder,
+            precision=precision,
         )
         return _build(target, map(StoredPair.of, view.entries()), loaded, quantizer, how)
 
@@ -104,7 +118,7 @@ def rebuild(
 def _build(path: Path, pairs: Iterable[StoredPair], model: Model, spec: str | None, how: Execution) -> Outcome:
     dim, pairs = model.checkpoint.dim, iter(pairs)
     resolved, first = sampling.quantizer_spec(spec, dim), list(itertools.islice(pairs, shortcuts.PAIRS))
-    precision = shortcuts.precision(model, [(pair.source, pair.target) for pair in first])
+    precision = model.recipe.precision or shortcuts.precision(model, [(pair.source, pair.target) for pair in first])
     model, pairs = Model(model.checkpoint, replace(model.recipe, precision=precision)), itertools.chain(first, pairs)
     metadata = Metadata(model.recipe)
     with staged(path, pairs, [metadata.to_json(), spec], how.progress) as job:

@@ -36,6 +36,7 @@ class Attempt:
         """Its numbers are counted against those of `counted`, and flagged against the source's."""
         seen = piece.seen
         output = model.codec.decode(hypothesis.tokens, attested=(match.target for match in decoded.matches))
+        output = model.respelled(output, ((match.source, match.target) for match in decoded.matches), seen)
         text = piece.masked.repair(output) if piece.masked else output
         wrong = checks.wrong_numbers(counted, text) if text else 0
         short, looping = hypothesis.cut or checks.is_empty(seen, output), checks.loops(seen, output)

@@ -7,6 +7,7 @@ and at last without the memory. Most pieces need one attempt.
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from translate.building.teaching import SCORED_TOKENS
 from translate.decoding import engine
 from translate.decoding.hypotheses import Hypothesis
 from translate.decoding.scheduling import Chore, Decoded, Order, Task
@@ -111,6 +112,6 @@ class Ladder:
         """Flag the latest attempt if one of its rivals explains it about as well as its own source does."""
         attempt, known = case.attempts[-1], {rival.piece.text for rival in case.rivals}
         case.rivals += [one for one in rivals_of(self.model, attempt) if one.piece.text not in known]
-        size = len(case.rivals) * len(attempt.hypothesis.tokens)
+        size = len(case.rivals) * len(attempt.hypothesis.tokens) * -(-SCORED_TOKENS // self.model.logit_rows)
         if size and (yield Chore(Questioning(self.model, self.memory.network), (attempt, case.rivals), size)):
             case.attempts[-1] = replace(attempt, flags=attempt.flags | {"meaning"})

@@ -10,6 +10,7 @@ import torch
 
 from translate.models.codec import Source
 from translate.networks.logits import Logits
+from translate.networks.transfers import Upload
 
 from .guide import Guide, Mixture, Rows
 from .hypotheses import TRACE, Hypothesis, traced
@@ -28,7 +29,7 @@ class Pruning(NamedTuple):
     span: int = 0  # Of two beams whose last so many tokens are the same, the worse is dropped.
 
 
-UNPRUNED, PRUNED, FAST = Pruning(), Pruning(1.2, 1.3, 3), Pruning(0.4, 1.1, 1)  # Chosen on dev data.
+UNPRUNED, PRUNED, FAST = Pruning(), Pruning(1.2, 1.3, 3), Pruning(0.7, 1.1, 1)  # Chosen on dev data.
 
 
 @dataclass(frozen=True)
@@ -64,19 +65,20 @@ class Beams:
             reach=search.pruning.reach,
         )
 
-    @property
-    def inputs(self) -> np.ndarray:
-        """(R,) what the network reads next."""
+    def prepare(self, upload: Upload) -> np.ndarray:
+        """Plan the next search, and return (R,) what the network reads next."""
+        self._find = self._guide and self._guide.plan(self.sentences, upload)
         if self._length <= self._prefixes.shape[1]:
             return self._prefixes[self.sentences, self._length - 1]
         return self._rules.alphabet.fed(self._trace["token"][:, -1])
 
     def advance(self, queries: torch.Tensor, logits: Logits) -> np.ndarray:
-        """Choose the next tokens, given the network's answer to `inputs`. Returns each new row's parent."""
+        """Choose the next tokens, given the network's answer to `prepare`'s. Returns each new row's parent."""
         length, self._length = self._length, self._length + 1
         if length < self._prefixes.shape[1]:
             return np.arange(len(self.sentences))
-        scores = self._rules.score(logits, self._policy.candidates, self._search.width == 1, self._histories())
+        found = self._find(queries) if self._find else None
+        scores = self._rules.score(logits, self._policy.candidates, self._search.width == 1, self._histories(), found)
         rows = Rows.stepped(self.sentences, queries, scores, self._trace["token"])
         mixture = self._guide.consult(rows) if self._guide else Mixture.unguided(len(self.sentences))
         if self._search.random:
@@ -104,8 +106,7 @@ class Beams:
         self.sentences, self._trace, self._sums = self.sentences[parents[:going]], trace[:going], values[:going]
         if going < 2 or not self._search.pruning.span:
             return parents[:going]
-        written = self._trace["token"], self._trace["mixed"], self._sums, self.sentences
-        return parents[self._keep(distinct(*written, self._search.pruning.span, self._policy.length_penalty))]
+        return parents[self._keep(distinct(self._trace["token"], self.sentences, self._search.pruning.span))]
 
     def drop(self, sentence: int) -> np.ndarray:
         """End a sentence now. Returns the rows that stay."""

@@ -44,7 +44,9 @@ class Decoder:
         """Extend every running sentence by a token. Those that end retire, with their hypotheses, best first."""
         if not self._running:
             return {}
-        queries, logits = self.stepper.step(np.concatenate([beams.inputs for beams in self._running.values()]))
+        upload = self.stepper.upload()
+        inputs = np.concatenate([beams.prepare(upload) for beams in self._running.values()])
+        queries, logits = self.stepper.step(inputs, upload)
         return self._keep([beams.advance(queries[rows], logits[rows]) + rows.start for _, beams, rows in self._rows()])
 
     @torch.inference_mode()

@@ -1,6 +1,6 @@
 """What the decoder tells a memory at each step, and what it gets back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -8,8 +8,9 @@ import torch
 
 from translate.networks.interface import Tokens
 from translate.networks.logits import dense
+from translate.networks.transfers import Upload
 
-from .scores import Scores
+from .scores import Found, Neighbours, Scores
 
 
 class Rows(NamedTuple):
@@ -34,15 +35,6 @@ class Rows(NamedTuple):
         table[present] = np.concatenate(targets)
         sentences, lengths = np.nonzero(present)
         return cls(sentences.copy(), queries, scores, table[sentences], lengths.copy())
-
-
-class Neighbours(NamedTuple):
-    """The k nearest stored keys of each row. Padding has value -1."""
-
-    distances: np.ndarray  # (R, k) ascending
-    values: np.ndarray  # (R, k)
-    places: np.ndarray  # (R, k) for `Guide.origins`
-    base: np.ndarray  # (R, k) the base log-probability of each value
 
 
 class Mixture(NamedTuple):
@@ -88,6 +80,9 @@ class Mixture(NamedTuple):
 
 class Guide(Protocol):
     """The memory, as one batch of sentences meets it."""
+
+    def plan(self, sentences: np.ndarray, upload: Upload) -> Callable[[torch.Tensor], Found]:
+        """Before a step: the search for these rows' queries, which `consult` then finds done in their scores."""
 
     def consult(self, rows: Rows) -> Mixture: ...
 

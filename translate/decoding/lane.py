@@ -3,6 +3,7 @@
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
 
+from translate.building.teaching import SCORED_TOKENS
 from translate.errors import Error
 from translate.networks.interface import Network
 from translate.retrieval.matches import Choice
@@ -10,13 +11,11 @@ from translate.retrieval.matches import Choice
 from . import batches
 from .admission import Admission
 from .decoder import Decoder
-from .scheduling import AGAIN, CHORE, FIRST, Agenda, Decoded, Order, Ticket
+from .scheduling import AGAIN, CHORE, FIRST, USUAL_BEAM, Agenda, Decoded, Order, Ticket
 
-_USUAL_BEAM = 5  # That `Model.batch_tokens` is for. Wider beams get smaller batches.
 _REFILL = 1 / 4  # Of a batch. More is taken in once so little runs,
 _PAUSE, _MOST_ADMISSIONS = 6, 3  # but only after so many steps, since each admission costs some Python in every step.
 _FEWEST_TOKENS = 192  # That are worth dividing among lanes.
-_CHORE_TOKENS = 768  # In a batch with logits, which have a row for every token.
 _GATHERED = 24  # Later orders, or chores, that go before a call's waiting first orders.
 
 
@@ -63,7 +62,7 @@ class Lane:
         if self._running and self._steps - self._chored < _PAUSE:
             return
         self._chored = self._steps
-        while tickets := self._agenda.take(CHORE, lambda *_: min(_CHORE_TOKENS, self._room), _GATHERED // 2):
+        while tickets := self._agenda.take(CHORE, lambda *_: min(SCORED_TOKENS, self._room), _GATHERED // 2):
             work, items = tickets[0].request.kind, [ticket.request.item for ticket in tickets]
             try:
                 outcomes = batches.within_memory(work, items)
@@ -75,7 +74,7 @@ class Lane:
 
     def _batch_tokens(self, order: Order) -> int:
         settings, usual = order.memory.settings, order.memory.model.batch_tokens
-        return min(settings.batch_tokens or usual * _USUAL_BEAM // max(_USUAL_BEAM, settings.beam), self._room)
+        return min(settings.batch_tokens or usual * USUAL_BEAM // max(USUAL_BEAM, settings.beam), self._room)
 
     def _has_room(self) -> bool:
         """An accelerator is kept busier by one large batch than by several."""

@@ -12,7 +12,7 @@ from translate.models.codec import Source
 from translate.networks.interface import Tokens
 from translate.networks.logits import Logits, dense, without
 
-from .scores import Scores
+from .scores import Found, Scores
 
 
 class History(NamedTuple):
@@ -39,6 +39,7 @@ class Rules:
         self._settings, self._seq2seq, self._device = settings, seq2seq, device
         words = [word for word in settings.bad_words_ids or [] if len(word) > 1 or word[0] not in ends]
         self._banned = [word[0] for word in words if len(word) == 1] + list(settings.suppress_tokens or [])
+        self._placed = torch.tensor(self._banned, dtype=torch.int64).to(device)
         self._phrases = [word for word in words if len(word) > 1]
 
     def processors(self, source: Source) -> list[transformers.LogitsProcessor]:
@@ -73,7 +74,7 @@ class Rules:
         """What `generate` would hold before its first step."""
         return source.prefix[:1] if self._seq2seq else source.tokens + source.prefix
 
-    def score(self, logits: Logits, count: int, greedy: bool, beams: Sequence[History]) -> Scores:
+    def score(self, logits: Logits, count: int, greedy: bool, beams: Sequence[History], found: Found | None) -> Scores:
         """Apply the rules, and find each row's `count` best tokens. `beams` is empty if no rule needs them."""
         # Greedy search applies rules to raw logits. Beam search applies them after the softmax, and by
         # default does not share out the probability that they remove.
@@ -84,11 +85,13 @@ class Rules:
                 written = torch.from_numpy(self.alphabet.fed(history)).to(self._device)
                 for processor in processors:
                     logits[rows] = processor(written, logits[rows])
-        removed: np.ndarray | float = -np.inf
+        removed = None
         if self._banned:
-            logits, gone = without(logits, self._banned)
-            removed = removed if afresh else gone
-        return Scores.of(logits, count, unknown=self.alphabet.unknown, normalize=afresh or not beams, removed=removed)
+            logits, gone = without(logits, self._banned, self._placed)
+            removed = None if afresh else gone
+        return Scores.of(
+            logits, count, unknown=self.alphabet.unknown, normalize=afresh or not beams, removed=removed, found=found
+        )
 
     def _ids(self, source: Source) -> torch.Tensor:
         return torch.tensor([source.tokens if self._seq2seq else self.context(source)], device=self._device)

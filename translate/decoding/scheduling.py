@@ -18,6 +18,7 @@ from translate.retrieval.memory import Memory
 from .hypotheses import Hypothesis
 
 T = TypeVar("T")
+USUAL_BEAM = 5  # That `Model.batch_tokens` is for. Wider beams get smaller batches.
 FIRST, AGAIN, CHORE = range(3)  # Stages: a task's first order, its later ones, and its chores.
 
 
@@ -29,7 +30,9 @@ class Order(NamedTuple):
 
     @property
     def size(self) -> int:
-        return len(self.piece.source.tokens)
+        """In tokens. A short sentence still takes the share of a batch that its beams' logits do."""
+        model, beam = self.memory.model, self.memory.settings.beam
+        return max(len(self.piece.source.tokens), model.batch_tokens * min(beam, USUAL_BEAM) // model.logit_rows)
 
     @property
     def kind(self) -> Hashable:

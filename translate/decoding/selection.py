@@ -7,7 +7,6 @@ import numpy as np
 from kvstore.kernels.compiling import kernel
 
 ROW, COLUMN, TOKEN = range(3)  # Of a pick. Its column is -1 where its token is forced.
-_MOST_AHEAD = 4
 
 
 class Policy(NamedTuple):
@@ -105,27 +104,16 @@ def advance(
 
 
 @kernel
-def distinct(
-    tokens: np.ndarray,  # (R, T) what the running beams have written,
-    gains: np.ndarray,  # (R, T) and its log-probabilities.
-    sums: np.ndarray,
-    sentences: np.ndarray,
-    span: int,
-    penalty: float,
-) -> np.ndarray:
-    """The rows that stay. Of two beams that have come to write the same `span` tokens, the worse would only follow
-    the better to the end. One may be up to `_MOST_AHEAD` tokens further on."""
+def distinct(tokens: np.ndarray, sentences: np.ndarray, span: int) -> np.ndarray:
+    """The rows that stay, given the (R, T) tokens of each sentence's beams, best first.
+
+    A beam whose last `span` tokens are a better one's would only follow that to the end.
+    """
     (rows, length), stays = tokens.shape, np.ones(len(tokens), np.bool_)
-    for a in range(rows):
-        for b in range(np.searchsorted(sentences, sentences[a]), np.searchsorted(sentences, sentences[a], "right")):
-            earlier = sums[a]
-            for ahead in range(min(_MOST_AHEAD, length - span) + 1 if a != b and stays[a] and stays[b] else 0):
-                same = 0
-                while same < span and tokens[a, length - 1 - ahead - same] == tokens[b, length - 1 - same]:
-                    same += 1
-                if same == span:
-                    loser = b if earlier * (length / (length - ahead)) ** penalty >= sums[b] else a
-                    stays[loser] = False
-                    break
-                earlier -= gains[a, length - 1 - ahead]
+    for row in range(rows):
+        for better in range(np.searchsorted(sentences, sentences[row]), row):
+            same = 0
+            while same < min(span, length) and tokens[row, length - 1 - same] == tokens[better, length - 1 - same]:
+                same += 1
+            stays[row] &= same < span
     return np.flatnonzero(stays)

@@ -11,7 +11,7 @@ import kvstore
 from translate.building.sampling import Reservoir
 from translate.building.teaching import SCORED_TOKENS, lessons, sizes
 from translate.decoding import batches
-from translate.decoding.guide import Neighbours
+from translate.decoding.scores import Neighbours
 from translate.metadata import Calibration, Metadata, Terms, Tuned
 from translate.models.model import Model
 from translate.networks.interface import Network
@@ -183,7 +183,7 @@ def _observations(
     taught = lessons(model, [(example.source, example.target) for example in examples])
     taught = taught[: np.searchsorted(np.cumsum([len(lesson.values) for lesson in taught]), tokens) + 1]
     done = 0
-    for batch in batches.by_length(sizes(taught), SCORED_TOKENS):
+    for batch in batches.by_length(sizes(taught), min(SCORED_TOKENS, model.logit_rows)):
         yield (
             Observation.of(model, network, [taught[i] for i in batch]),
             [examples[taught[i].pair].exclude for i in batch],

@@ -10,7 +10,7 @@ from translate.building import teaching
 from translate.building.teaching import Lesson
 from translate.decoding import batches
 from translate.metadata import Precision, packed
-from translate.models.checkpoint import CPU
+from translate.models.devices import CPU, LARGE, usual_type
 from translate.models.model import Model
 from translate.networks.cpu.head import Head, Screen, Sketch
 from translate.networks.cpu.matmul import BLOCK
@@ -22,7 +22,6 @@ log = logging.getLogger("translate")
 PAIRS = 64  # That `precision` looks at, at most.
 _TOKENS, _AT_A_TIME = 512, 128  # Whose predictions are compared.
 _MOST_DIVERGENCE = 0.05  # Nats a token.
-_LARGEST_ELSEWHERE = 2 * 10**9  # Parameters that a build on an accelerator still tries on the CPU.
 
 _RANK = 3 / 8  # Of a state's size. A quarter misses five times as much in another domain.
 _SMALLEST_HEAD = 2**22  # Weights. A smaller projection is not worth screening.
@@ -33,11 +32,12 @@ _MOST_MISSED = 0.02  # The probability, among a token's five best, that a screen
 
 @torch.inference_mode()
 def precision(model: Model, pairs: Sequence[tuple[str, str]]) -> Precision | None:
-    """int8, unless that moves the predictions for these pairs too far from float32's."""
+    """int8, unless that moves the predictions for these pairs too far. None if the model is too large to try."""
     checkpoint, taught = model.checkpoint, _first(teaching.lessons(model, pairs), _TOKENS)
-    if not taught or (model.device != CPU and checkpoint.parameters > _LARGEST_ELSEWHERE):
+    if not taught or (checkpoint.parameters > LARGE and (model.device != CPU or not checkpoint.tuned)):
         return None
-    exact = list(_predictions(checkpoint.new_network(CPU, torch.float32), taught))
+    usual = usual_type(checkpoint.family, checkpoint.parameters, CPU)
+    exact = list(_predictions(checkpoint.new_network(CPU, usual), taught))
     quick = checkpoint.network("int8") if model.device == CPU else checkpoint.new_network(CPU, torch.int8)
     sums = [
         (p.exp() * (p - q)).nansum() if not q.isnan().any() else torch.inf
@@ -46,8 +46,8 @@ def precision(model: Model, pairs: Sequence[tuple[str, str]]) -> Precision | Non
     divergence = float(sum(sums)) / sum(map(len, exact))
     if divergence <= _MOST_DIVERGENCE:
         return "int8"
-    log.info("8 bits move this model's predictions by %.2g nats a token, so the store keeps to float32.", divergence)
-    return "float32"
+    log.info("8 bits move this model's predictions by %.2g nats a token, so the store keeps to floats.", divergence)
+    return "float32" if usual == torch.float32 else "bfloat16"
 
 
 @torch.inference_mode()

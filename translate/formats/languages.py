@@ -1,15 +1,12 @@
 """Matching the language tags in a file to the pair that was asked for."""
 
-import re
 from collections.abc import Iterable
 from functools import cache, lru_cache
 
 import babel
-from langcodes import Language
 
 from translate.errors import InputError
-
-_NAMED_IN = "en", "de", "fr", "es"  # The languages in which a header may name a language.
+from translate.languages import distance, parse, primary, require
 
 
 @cache
@@ -17,7 +14,7 @@ def _common() -> frozenset[str]:
     """The languages that some country has as an official one. Any two or three letters may be a rarer one's code."""
     countries = babel.core.get_global("territory_languages").values()
     found = {
-        Language.get(code).language or ""
+        primary(code)
         for spoken in countries
         for code, facts in spoken.items()
         if facts["official_status"] in ("official", "de_facto_official")
@@ -25,50 +22,15 @@ def _common() -> frozenset[str]:
     return frozenset(code for code in found if len(code) == 2)
 
 
-@cache
-def _codes() -> dict[str, str]:
-    """Language codes by their lower-case names."""
-    named = {name: code for each in reversed(_NAMED_IN) for code, name in babel.Locale(each).languages.items()}
-    return {name.lower(): code for name, code in named.items() if len(name) > 3}
-
-
-@lru_cache(maxsize=1024)
-def _parse(tag: str) -> Language | None:
-    """Read a BCP 47 tag, a POSIX locale or a language's name."""
-    tag = re.split(r"[.@(]", tag.lower())[0].strip()
-    try:
-        language = Language.get(_codes().get(tag, tag) if re.fullmatch(r"[^\W\d_]{4}[^\d_-]*", tag) else tag)
-    except ValueError:
-        return None
-    return language if language.language else None
-
-
-@lru_cache(maxsize=1024)
-def distance(tag: str, wanted: str) -> int | None:
-    """0 for the same tag, more for a looser match, and None if the two contradict each other."""
-    have, want = _parse(tag), _parse(wanted)
-    if have is None or want is None or have.language != want.language:
-        return None
-    if have == want:
-        return 0
-    if not (want.script or want.territory):
-        return 1
-    same_script = have.maximize().script == want.maximize().script
-    if not (have.script or have.territory):
-        return 1 if same_script else 3  # For zh-TW, zh-Hant is nearer than zh.
-    regions_differ = have.territory and want.territory and have.territory != want.territory
-    return None if regions_differ or not same_script else 2
-
-
 def is_valid(tag: str) -> bool:
     """Whether every part of `tag` is registered. "de_notes" is well formed, but not valid."""
-    language = _parse(tag)
+    language = parse(tag)
     return language is not None and language.is_valid()
 
 
 def is_common(tag: str) -> bool:
     """Whether `tag` names a widely used language, so that a table cell holding it is a header."""
-    language = _parse(tag)
+    language = parse(tag)
     return language is not None and language.language in _common()
 
 
@@ -81,8 +43,7 @@ class LanguagePair:
 
     def __init__(self, source: str, target: str) -> None:
         for tag in (source, target):
-            if _parse(tag) is None:
-                raise InputError(f"{tag!r} is not a language tag; use one such as en or pt-BR.")
+            require(tag)
         self.source, self.target = source, target
         self.seen: set[str] = set()
         self.found = False

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 import polib
 
 from translate.errors import InputError
+from translate.languages import require
 from translate.text import Segment, accelerators, placeholders
 from translate.text.plurals import COUNTS
 
@@ -65,9 +66,8 @@ class Header:
 def plural_forms(lang: str) -> str:
     """The value of a Plural-Forms field for a language."""
     import babel.messages.plurals
-    import langcodes
 
-    tag = langcodes.get(lang)
+    tag = require(lang)
     for name in (f"{tag.language}_{tag.territory}", tag.language):
         if found := babel.messages.plurals.PLURALS.get(name or ""):
             return "nplurals={}; plural={};".format(*found)

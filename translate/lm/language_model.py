@@ -18,6 +18,7 @@ from translate.decoding.beam import Search
 from translate.decoding.decoder import Decoder
 from translate.decoding.guide import Mixture, Rows
 from translate.decoding.rules import Rules
+from translate.decoding.scores import Found
 from translate.errors import InputError
 from translate.fitting import calibration
 from translate.formats import read_lines
@@ -25,10 +26,11 @@ from translate.metadata import Metadata, Tuned
 from translate.models.alphabet import Alphabet
 from translate.models.checkpoint import Checkpoint
 from translate.models.codec import Source
+from translate.networks.transfers import Upload
 from translate.progress import Progress, quiet
 from translate.retrieval.memory import Memory
 from translate.retrieval.mixing import Mixer
-from translate.retrieval.subsets import Subsets
+from translate.retrieval.subsets import Finder, Subsets
 from translate.settings import Settings
 
 from .passages import Passages, Window
@@ -46,12 +48,14 @@ class _PromptGuide:
     def __init__(self, memory: Memory, prompt: str) -> None:
         self._memory, self._prompt, self._started = memory, prompt, False
 
+    def plan(self, sentences: np.ndarray, upload: Upload) -> Finder:
+        return self._subsets.plan(sentences, upload) if self._started else self._start
+
+    def _start(self, queries: torch.Tensor) -> Found:
+        self._subsets, self._started = self._memory.retrieve([self._prompt], queries.float().cpu().numpy()), True
+        return self._subsets.plan(np.zeros(1, np.int64))(queries)
+
     def consult(self, rows: Rows) -> Mixture:
-        if not self._started:
-            self._subsets, self._started = (
-                self._memory.retrieve([self._prompt], rows.queries.float().cpu().numpy()),
-                True,
-            )
         return self._subsets.consult(rows)
 
     def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:

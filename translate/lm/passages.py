@@ -48,7 +48,7 @@ class Passages:
         if checkpoint.seq2seq:
             raise ModelError(f"{checkpoint.fingerprint.name} is not a causal language model; try distilgpt2.")
         self.tokenizer, self.device = checkpoint.tokenizer, checkpoint.device
-        self.network, self._tokenizing = checkpoint.generic(self.device, checkpoint.module.dtype), checkpoint.tokenizing
+        self.network, self._tokenizing = checkpoint.generic(self.device, checkpoint.dtype), checkpoint.tokenizing
         self.start = next(t for t in (self.tokenizer.bos_token_id, self.tokenizer.eos_token_id) if t is not None)
         self.longest, self._dim = checkpoint.context, checkpoint.dim
         self._context = min(_WINDOW, self.longest) // 4

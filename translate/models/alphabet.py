@@ -21,11 +21,11 @@ class Alphabet:
 
     def spell_out(self, tokens: Tokens, text: str, lacks: Callable[[str], bool]) -> Tokens:
         """Replace the unknown tokens of `text` by its characters' values, where they can be told apart."""
-        if self.unknown not in tokens:
+        if self.unknown is None:
             return tokens
         runs = ["".join(run) for lacking, run in itertools.groupby(text, lacks) if lacking]
         singles = [
-            char + " " * (self.ends_words and after == " ")
+            char + " " * (self.ends_words and (after == " " or (after == "-" and char.isalnum())))
             for char, after in itertools.pairwise(text + ".")
             if lacks(char)
         ]

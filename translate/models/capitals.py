@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 
+from translate import languages
+
 GAP = "\ufffd"  # The unknown token, in decoded text.
 _COMMON = 0.001  # A letter with a smaller share of a language's names is taken to be foreign to it.
 _KNOWN = 3  # Letters from the gap on that must be known. Any two occur somewhere.
@@ -52,11 +54,5 @@ class Capitals:
 
 
 def _names(language: str) -> str:
-    import babel
-    import langcodes
-
-    try:
-        locale = babel.Locale.parse(langcodes.get(language).language)
-    except (ValueError, TypeError, babel.UnknownLocaleError):  # A model's private code.
-        return ""
-    return " ".join([*locale.territories.values(), *locale.languages.values()])
+    locale = languages.locale(language)
+    return " ".join([*locale.territories.values(), *locale.languages.values()]) if locale else ""

@@ -10,18 +10,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import huggingface_hub
+import tokenizers
 import torch
 import transformers
 import xxhash
 
-from translate.errors import InputError, ModelError
+from translate.errors import ModelError
 from translate.metadata import Fingerprint, Precision
 from translate.networks import weights
 from translate.networks.interface import Network
 from translate.networks.operators import CpuOperators, TorchOperators
 from translate.networks.tuned import TunedNetwork
 
-from .families import Family, family_of, vocabulary_size
+from .devices import CPU, choose_device, usual_type
+from .families import family_of, vocabulary_size
 from .tensors import Tensors, is_parameter
 
 if TYPE_CHECKING:  # Importing a model's class takes seconds, and the tuned step needs none.
@@ -30,7 +32,6 @@ if TYPE_CHECKING:  # Importing a model's class takes seconds, and the tuned step
     from translate.networks.generic import GenericNetwork
 
 T = TypeVar("T")
-CPU = torch.device("cpu")
 _LONGEST_SOURCE = 1024  # Tokens. Attention is quadratic, and longer text is split in any case.
 _loading = threading.RLock()
 _shared: "weakref.WeakValueDictionary[tuple[Fingerprint, torch.device], Checkpoint]" = weakref.WeakValueDictionary()
@@ -47,14 +48,17 @@ class Checkpoint:
         tensors: Tensors,
         fingerprint: Fingerprint,
         device: torch.device,
+        parameters: int,
     ) -> None:
         self.config, self.generation, self.tokenizer, self.tensors = config, generation, tokenizer, tensors
         self.fingerprint, self.device, self.family = fingerprint, device, family_of(config)
-        self.dim: int = config.hidden_size
+        self.parameters, text = parameters, config if config.is_encoder_decoder else config.get_text_config()
+        self.dtype = usual_type(self.family, parameters, device)
+        self.dim: int = text.hidden_size
         self.vocabulary = vocabulary_size(config)
         self.seq2seq: bool = config.is_encoder_decoder
         # The longest sequence that it was made for. T5 states none, and was trained on 512 tokens.
-        self.context: int = getattr(config, "max_position_embeddings", None) or getattr(config, "n_positions", 512)
+        self.context: int = getattr(text, "max_position_embeddings", None) or getattr(text, "n_positions", 512)
         self.source_limit = min(self.context if self.seq2seq else self.context // 2, _LONGEST_SOURCE)
         if self.seq2seq:
             self.target_limit = output_limit(self.source_limit) if self.family.relative_positions else self.context
@@ -71,11 +75,19 @@ class Checkpoint:
         """Load a hub name or folder with transformers, which decides what its weights are. Remote code never runs."""
         target, name = choose_device(device), absolute(name)
         module = _module(name)
-        tokenizer = pretrained(transformers.AutoTokenizer.from_pretrained, name)
+        tokenizer = _tokenizer(name, module.config)
         marks, folder = fingerprint(module, tokenizer, name), _folder(name)
-        made = cls(module.config, module.generation_config, tokenizer, Tensors({}, name), marks, target)
+        made = cls(
+            module.config,
+            module.generation_config,
+            tokenizer,
+            Tensors({}, name),
+            marks,
+            target,
+            module.num_parameters(),
+        )
         if not made.tuned:
-            made.module = place(module, target, _usual(made.family, target))
+            made.module = place(module, target, made.dtype)
         elif folder and (tensors := Tensors.in_folder(folder)) and _digest(tensors.digests()) == marks.weights:
             made.tensors = tensors
         else:
@@ -101,19 +113,15 @@ class Checkpoint:
         with contextlib.suppress(ModelError):
             if folder and tensors and _digest(tensors.digests()) == wanted.weights:
                 config = pretrained(transformers.AutoConfig.from_pretrained, str(folder))
-                tokenizer = pretrained(transformers.AutoTokenizer.from_pretrained, str(folder), config=config)
+                tokenizer = _tokenizer(str(folder), config)
                 if _vocabulary(tokenizer) == wanted.vocabulary:
-                    return cls(config, _generation(folder), tokenizer, tensors, wanted, device)
+                    return cls(config, _generation(folder), tokenizer, tensors, wanted, device, tensors.size)
         return None
-
-    @property
-    def parameters(self) -> int:
-        return self.tensors.size if self.tuned else self.module.num_parameters()
 
     @functools.cached_property
     def module(self) -> "PreTrainedModel":
         """The Hugging Face module, in the device's usual precision."""
-        return self._module(self.device, _usual(self.family, self.device))
+        return self._module(self.device, self.dtype)
 
     def _module(self, device: torch.device, dtype: torch.dtype) -> "PreTrainedModel":
         module = _module(self.fingerprint.name)
@@ -121,10 +129,10 @@ class Checkpoint:
         module.generation_config = self.generation
         return place(module, device, dtype)
 
-    def network(self, precision: Precision = "float32", generic: bool = False) -> Network:
-        """An accelerator's form of int8 is its 16-bit type. `generic` is the module's own forward, untouched."""
-        dtype = torch.float32 if precision == "float32" else _usual(self.family, self.device)
-        key = torch.int8 if precision == "int8" and self.device == CPU and not generic else dtype, generic
+    def network(self, precision: Precision | None = None, generic: bool = False) -> Network:
+        """Only a CPU has int8. `generic` is the module's own forward, untouched."""
+        usual = not precision or (precision == "int8" and (generic or self.device != CPU))
+        key = self.dtype if usual else getattr(torch, str(precision)), generic
         with _loading:
             if key not in self._networks:
                 self._networks[key] = self.new_network(self.device, *key)
@@ -133,7 +141,11 @@ class Checkpoint:
     def new_network(self, device: torch.device, dtype: torch.dtype, generic: bool = False) -> Network:
         """One that is not kept for others."""
         if self.tuned and not generic:
-            ops = CpuOperators(dtype == torch.int8) if device == CPU else TorchOperators(device, dtype)
+            ops = (
+                CpuOperators(dtype == torch.int8)
+                if device == CPU and dtype.itemsize != 2
+                else TorchOperators(device, dtype)
+            )
             return TunedNetwork(self.config, self.tensors, ops, self._longest)
         return self.generic(device, dtype, packing=not generic)
 
@@ -141,7 +153,7 @@ class Checkpoint:
         from translate.networks.generic import GenericNetwork, packed
 
         int8, dtype = dtype == torch.int8, torch.float32 if dtype == torch.int8 else dtype
-        usual = (device, dtype) == (self.device, _usual(self.family, device))
+        usual = (device, dtype) == (self.device, self.dtype)
         module = self.module if usual else self._module(device, dtype)
         return GenericNetwork(packed(module, int8) if packing else module, self.fingerprint.key_layer)
 
@@ -157,6 +169,18 @@ def _module(name: str) -> "PreTrainedModel":
             "Download it again, or name a complete checkpoint."
         )
     return module.eval().requires_grad_(False)
+
+
+def _tokenizer(name: str, config: Any) -> "PreTrainedTokenizerBase":
+    tokenizer = pretrained(transformers.AutoTokenizer.from_pretrained, name, config=config)
+    # transformers takes a T5's unknown token to be its third, which in MADLAD is the end token.
+    backend = getattr(tokenizer, "backend_tokenizer", None)
+    if isinstance(getattr(backend, "model", None), tokenizers.models.Unigram) and tokenizer.unk_token_id is not None:
+        assert backend
+        if backend.model.tokenize("\U0010fffd")[0].id in set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}:
+            vocabulary = json.loads(backend.to_str())["model"]["vocab"]
+            backend.model = tokenizers.models.Unigram(list(map(tuple, vocabulary)), tokenizer.unk_token_id)
+    return tokenizer
 
 
 def _folder(name: str) -> Path | None:
@@ -216,24 +240,6 @@ def fingerprint(module: "PreTrainedModel", tokenizer: "PreTrainedTokenizerBase",
 
 def _vocabulary(tokenizer: "PreTrainedTokenizerBase") -> str:
     return _digest(sorted(tokenizer.get_vocab().items()))
-
-
-def choose_device(name: str | torch.device | None) -> torch.device:
-    """The named device, or the best one present."""
-    if name in (None, "auto"):
-        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"The device {name!r} is not available here; leave it out, or choose cpu.") from error
-
-
-def _usual(family: Family, device: torch.device) -> torch.dtype:
-    if device.type != "cuda":
-        return torch.float32
-    if family.float16:
-        return torch.float16
-    return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float32
 
 
 def _digest(value: object) -> str:

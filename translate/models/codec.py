@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import operator
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +20,7 @@ from . import prompts
 from .alphabet import Alphabet
 from .capitals import GAP, Capitals
 from .checkpoint import Checkpoint, output_limit
+from .spelling import Spelling
 
 _DIGITS = re.compile(r"\d+")
 
@@ -35,7 +38,7 @@ class Codec:
         self.tokenizer, language = prompts.tokenizer_for(checkpoint, recipe.source_lang, recipe.target_lang)
         self._before, _, self._after = recipe.prompt.partition(prompts.SLOT)
         self._seq2seq, self._target_limit = checkpoint.seq2seq, checkpoint.target_limit
-        self._target_tokenizer = _reversed(self.tokenizer) if family.moses else self.tokenizer
+        self._target_tokenizer = _reversed(self.tokenizer, recipe.raw) if family.moses else self.tokenizer
         self.special = {token.content for token in self.tokenizer.added_tokens_decoder.values() if token.special}
         self._lock = checkpoint.tokenizing
         settings = checkpoint.generation
@@ -45,8 +48,9 @@ class Codec:
         # Outside raw mode, decoding must not pull " .txt" onto the word before it.
         self._decoding = {} if recipe.raw else {"clean_up_tokenization_spaces": False}
         self._raw, self._target_lang = recipe.raw, recipe.target_lang
-        self._lacks = functools.cache(self._is_unknown)
+        self._lacks, self._parts = functools.cache(self._is_unknown), functools.cache(self._unfolded)
         self.alphabet = Alphabet(checkpoint.vocabulary, self._target_tokenizer.unk_token_id, ends_words=family.moses)
+        self.spelling = None if recipe.raw else Spelling(self._through, loses_spaces=family.moses)
         self._lead: Tokens = []
         self._space = ""
         self._by_line = False
@@ -71,7 +75,8 @@ class Codec:
 
     def _end_at_line_break(self, prompt: str) -> None:
         """Outside a chat, a translation continues the prompt's line and ends with it."""
-        if any(token in self._after for token in self.special):
+        if any(token in self._after for token in self.special):  # A turn may have an end of its own, as Gemma's has.
+            self._end = next((token for token in self._plain(self._after) if token in self.ends), self._end)
             return
         self._space = "" if prompt[-1].isspace() else " "
         ends = [self._plain(text)[-1] for text in ("a\n", "a\n\n")]
@@ -95,7 +100,7 @@ class Codec:
         if not texts:
             return []
         rows = self._target_rows([self._space + text for text in texts])
-        rows = [self.alphabet.spell_out(row, text, self._lacks) for row, text in zip(rows, texts, strict=True)]
+        rows = [self._spell_out(row, text) for row, text in zip(rows, texts, strict=True)]
         return [[*self._lead, *row, self.ends[0] if self._end is None else self._end] for row in rows]
 
     def decode(self, values: Tokens, attested: Iterable[str] | None = None) -> str:
@@ -151,8 +156,24 @@ class Codec:
     def _capitals(self) -> Capitals:
         return Capitals(self._target_lang, self._target_tokenizer.get_vocab(), self._lacks)
 
+    def _through(self, text: str) -> str:
+        return self.decode(self.targets([text])[0])
+
     def _is_unknown(self, char: str) -> bool:
-        return self.alphabet.unknown in self._target_rows([char])[0]
+        among, without = map(Counter, self._target_rows([f"a{char}a", "aa"]))
+        return self.alphabet.unknown in among - without
+
+    def _spell_out(self, row: Tokens, text: str) -> Tokens:
+        return (
+            self.alphabet.spell_out(row, "".join(map(self._parts, text)), self._lacks)
+            if self.alphabet.unknown in row
+            else row
+        )
+
+    def _unfolded(self, char: str) -> str:
+        """The tokenizer may take "½" apart, and lack only the stroke."""
+        parts = unicodedata.normalize("NFKC", char)
+        return parts if len(parts) > 1 and operator.eq(*self._target_rows([char, parts])) else char
 
     def _limit(self, source: Tokens) -> int:
         return min(output_limit(len(source)), self._target_limit)
@@ -169,8 +190,11 @@ class Codec:
         return tokens if tokens[:1] == start else start + tokens
 
 
-def _reversed(tokenizer: PreTrainedTokenizerBase) -> PreTrainedTokenizerBase:
+def _reversed(tokenizer: PreTrainedTokenizerBase, raw: bool) -> PreTrainedTokenizerBase:
     """FSMT's tokenizer has no target mode: it always applies the source's Moses rules and vocabulary."""
     other = copy.copy(tokenizer)
     other.src_lang, other.encoder = tokenizer.tgt_lang, {token: i for i, token in tokenizer.decoder.items()}
+    if not raw:  # Moses would move a comma or a stop across a quotation mark.
+        normalizer = other.sm.MosesPunctNormalizer(other.src_lang, norm_quote_commas=False)
+        other.cache_moses_punct_normalizer = {other.src_lang: normalizer}
     return other

@@ -47,7 +47,8 @@ _FAMILIES = {
     "mbart": replace(_BART, languages="tokens", pre_norm=True),
     "m2m_100": replace(_BART, languages="tokens", pre_norm=True, positions="fairseq", first_position=None),
     **dict.fromkeys(["llama", "mistral", "qwen2"], _LLAMA),
-    "qwen3": replace(_LLAMA, layout=None),
+    **dict.fromkeys(["qwen3", "gemma", "gemma2", "gemma3_text"], replace(_LLAMA, layout=None)),
+    "gemma3": Family("model.language_model.layers.{}.mlp", "instruction"),  # With a vision tower, which stays idle.
     "gpt2": Family("transformer.h.{}.mlp", "instruction", float16=True),
 }
 
@@ -64,4 +65,4 @@ def vocabulary_size(config: Any) -> int:
     """How many tokens it can write."""
     if not getattr(config, "share_encoder_decoder_embeddings", True):
         return config.decoder_vocab_size
-    return getattr(config, "tgt_vocab_size", None) or config.vocab_size
+    return getattr(config, "tgt_vocab_size", None) or config.get_text_config().vocab_size

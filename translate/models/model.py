@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from translate.metadata import AVGENC, RAW, TREATMENT, Precision, Recipe, unpack
 from translate.networks.cpu.head import Sketch
 from translate.networks.interface import Network, Reading, Tokens
 from translate.networks.tuned import TunedNetwork
+from translate.settings import checked_precision
 from translate.text import Hints, Masked, Masker
 
 from .checkpoint import Checkpoint, absolute, pretrained
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # Source tokens in a batch, by whether it runs on a CPU and on the tuned step. A CPU gains nothing from more, 12,000
 # is the paper's, and the generic step needs room to copy its cache.
 _BATCH_TOKENS = {(True, True): 2048, (True, False): 1024, (False, True): 12_000, (False, False): 4096}
+_LOGIT_BYTES = {True: 256 << 20, False: 2 << 30}  # Of a batch, on a CPU or not.
 _KNOWN_WORDS = 100_000
 _encoding = threading.Lock()  # A sentence encoder's tokenizer serves one thread at a time.
 
@@ -59,6 +61,7 @@ class Model:
         )
         self.masker = None if recipe.raw else Masker(self.codec.writable, self.codec.special, code=recipe.treatment > 1)
         self.batch_tokens = _BATCH_TOKENS[self.device.type == "cpu", checkpoint.tuned and not generic]
+        self.logit_rows = max(1, _LOGIT_BYTES[self.device.type == "cpu"] // (4 * checkpoint.vocabulary))
         self._screened, self._screening = functools.lru_cache(maxsize=1)(_screened), threading.Lock()
         self._words: dict[str, Tokens] = {}
 
@@ -72,6 +75,7 @@ class Model:
         prompt: str | None = None,
         raw: bool = False,
         encoder: str = AVGENC,
+        precision: Precision | None = None,
     ) -> Self:
         recipe = Recipe(
             fingerprint=checkpoint.fingerprint,
@@ -80,6 +84,7 @@ class Model:
             prompt=prompt_for(checkpoint, source_lang, target_lang, prompt),
             treatment=RAW if raw else TREATMENT,
             encoder=encoder if encoder == AVGENC else absolute(encoder),
+            precision=checked_precision(precision),
         )
         return cls(checkpoint, recipe)
 
@@ -90,7 +95,7 @@ class Model:
 
     def network(self, precision: Precision | None = None, sketch: str | None = None) -> Network:
         """By default in the recipe's precision on a CPU, and in 16 bits elsewhere."""
-        usual = self.recipe.precision or "float32" if self.device.type == "cpu" else "int8"
+        usual = self.recipe.precision if self.device.type == "cpu" or self.recipe.precision == "float16" else None
         network = self.checkpoint.network(precision or usual, self._generic)
         with self._screening:
             return self._screened(network, sketch) if sketch and isinstance(network, TunedNetwork) else network
@@ -113,6 +118,13 @@ class Model:
         seen = [word if word.isalpha() or not self.masker else self.masker.mask(word).text for word in new]
         known.update(zip(new, (row[:-1] for row in self.codec.targets([f" {word}" for word in seen])), strict=True))
         return [[token for word in own for token in known[word]] for own in words]
+
+    def respelled(self, output: str, pairs: Iterable[tuple[str, str]], seen: str = "") -> str:
+        """A masked output, with what the tokenizer has lost of how these pairs' targets or the source spell it."""
+        if not ((spelling := self.codec.spelling) and self.masker):
+            return output
+        targets = [self.masker.mask_pair(*pair)[1] for pair in pairs if spelling.is_fragile(pair[1])]
+        return spelling.restore(output, [*targets, seen])
 
     def fits(self, piece: Piece) -> bool:
         return len(piece.source.tokens) <= self.checkpoint.source_limit

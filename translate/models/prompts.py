@@ -1,49 +1,48 @@
 """Telling each family of models which languages to translate between."""
 
 import copy
+import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
-import langcodes
-from transformers import PreTrainedTokenizerBase
-
+from translate import languages
 from translate.errors import InputError, ModelError
 
-from .checkpoint import Checkpoint
+if TYPE_CHECKING:
+    from transformers import PreTrainedTokenizerBase
+
+    from .checkpoint import Checkpoint
 
 SLOT = "{source}"
-_ALIASES: dict[str | None, str] = {"nb": "no", "pbt": "ps", "fil": "tl"}  # Models and memories use either.
+_TARGET_TOKEN = re.compile(r"<2([a-z]{2,3}(?:[_-]\w+)*)>")  # MADLAD's.
 
 
-def prompt_for(checkpoint: Checkpoint, source_lang: str, target_lang: str, given: str | None) -> str:
+def prompt_for(checkpoint: "Checkpoint", source_lang: str, target_lang: str, given: str | None) -> str:
     """Return the text around each source, after checking that the model has the language pair."""
-    config, tokenizer, name = checkpoint.config, checkpoint.tokenizer, checkpoint.fingerprint.name
-    style = checkpoint.family.languages
-    source, target = _language(source_lang), _language(target_lang)
+    tokenizer, name, style = checkpoint.tokenizer, checkpoint.fingerprint.name, checkpoint.family.languages
+    pair = source_lang, target_lang
+    for tag in pair:
+        languages.require(tag)
     if given is not None:
         if given.count(SLOT) != 1:
             raise InputError(f"The prompt must contain {SLOT} exactly once.")
         return given
     if style == "instruction":
-        return _instruction(tokenizer, source, target)
-    tasks = getattr(config, "task_specific_params", None) or {}
-    pairs = [task.removeprefix("translation_") for task in tasks if task.startswith("translation_")]
-    if style == "task" and pairs:
-        if (pair := f"{source.language}_to_{target.language}") not in pairs:
-            known = ", ".join(pairs).replace("_", " ")
-            raise ModelError(f"{name} translates {known}, not {source_lang} to {target_lang}. Choose another model.")
-        return tasks[f"translation_{pair}"]["prefix"] + SLOT
+        return _instruction(tokenizer, name, *pair)
+    if style == "task":
+        return _task(checkpoint, *pair) + SLOT
     if style == "pair":
-        _require_pair(name, (tokenizer.src_lang, tokenizer.tgt_lang), (source_lang, target_lang))
+        _require_pair(name, (tokenizer.src_lang, tokenizer.tgt_lang), pair)
     if style == "pair or code":
-        _require_pair(name, (tokenizer.source_lang, tokenizer.target_lang), (source_lang, target_lang))
+        _require_pair(name, (tokenizer.source_lang, tokenizer.target_lang), pair)
         if codes := [code.strip("<>") for code in tokenizer.supported_language_codes]:
             return f">>{_pick(target_lang, codes, name)}<< {SLOT}"
     return SLOT
 
 
 def tokenizer_for(
-    checkpoint: Checkpoint, source_lang: str, target_lang: str
-) -> tuple[PreTrainedTokenizerBase, int | None]:
+    checkpoint: "Checkpoint", source_lang: str, target_lang: str
+) -> tuple["PreTrainedTokenizerBase", int | None]:
     """A tokenizer for the pair, and the target language's token. One that holds languages is copied first."""
     tokenizer, name = checkpoint.tokenizer, checkpoint.fingerprint.name
     if checkpoint.family.languages != "tokens" or not hasattr(tokenizer, "src_lang"):
@@ -54,55 +53,69 @@ def tokenizer_for(
     return tokenizer, codes[tokenizer.tgt_lang]
 
 
-def same(tag: str, other: str) -> bool:
-    """Whether two tags name one language, whatever their regions."""
-    return _spoken(_language(tag)) == _spoken(_language(other))
-
-
-def _language(tag: str) -> langcodes.Language:
-    try:
-        return langcodes.Language.get(tag).prefer_macrolanguage()
-    except ValueError as error:
-        raise InputError(f"{tag!r} is not a language tag; write one like en, de or pt-BR.") from error
+def _task(checkpoint: "Checkpoint", source_lang: str, target_lang: str) -> str:
+    """A T5 has a token for each target language, or its configuration lists prefixes, or it needs none."""
+    name, tasks = checkpoint.fingerprint.name, getattr(checkpoint.config, "task_specific_params", None) or {}
+    if codes := [found[1] for found in map(_TARGET_TOKEN.fullmatch, checkpoint.tokenizer.get_vocab()) if found]:
+        return f"<2{_pick(target_lang, sorted(codes), name)}> "
+    pairs = [task.removeprefix("translation_") for task in tasks if task.startswith("translation_")]
+    pair = f"{languages.primary(source_lang)}_to_{languages.primary(target_lang)}"
+    if pairs and pair not in pairs:
+        raise ModelError(
+            f"{name} lists {', '.join(pairs).replace('_', ' ')}, not {source_lang} to {target_lang}. If it has learned "
+            f"that too, as flan-t5 has many, give a --prompt such as 'translate German to English: {SLOT}'. "
+            "Otherwise choose another model."
+        )
+    return tasks[f"translation_{pair}"]["prefix"] if pairs else ""
 
 
 def _pick(tag: str, codes: Iterable[str], name: str) -> str:
-    """The model's own code for a language tag: `de_DE` or `deu_Latn` for `de`."""
+    """The model's own code for a language tag: `de_DE` or `deu_Latn` for `de`, and `pob` for `pt-BR`."""
     if tag in codes:
         return tag
-    wanted = _language(tag).maximize()
-    known = {code: _language(code).maximize() for code in codes if langcodes.tag_is_valid(code)}
-    alike = [code for code, language in known.items() if _spoken(language) == _spoken(wanted)]
-    if wanted.script != _language(wanted.language or "und").maximize().script:  # Such as zh-TW or sr-Latn.
-        alike = [code for code in alike if known[code].script == wanted.script]
+    wanted, script = languages.require(tag), languages.script(tag)
+    known = {code: found for code in codes if re.match("[a-z]", code) and (found := languages.parse(code))}
+    alike = [code for code, found in known.items() if found.language == wanted.language]
+    if script != languages.script(languages.primary(tag)):  # Such as zh-TW or sr-Latn.
+        alike = [code for code in alike if languages.script(code) == script]
     if not alike:
         raise ModelError(f"{name} does not have the language {tag}. Name one of its own: {', '.join(known)}.")
-    return min(alike, key=lambda code: (known[code].script != wanted.script, known[code] != wanted))
 
+    def misfit(code: str) -> tuple[bool, ...]:
+        region = known[code].territory
+        return languages.script(code) != script, region != wanted.territory, region is not None
 
-def _spoken(language: langcodes.Language) -> str | None:
-    return _ALIASES.get(language.language, language.language)
+    return min(alike, key=misfit)
 
 
 def _require_pair(name: str, known: tuple[str | None, str | None], wanted: tuple[str, str]) -> None:
     for code, tag in zip(known, wanted, strict=True):
         # A code with no two-letter form may name a group of languages, which cannot be checked.
-        if code and langcodes.tag_is_valid(code) and len(_spoken(_language(code)) or "") == 2 and not same(code, tag):
+        if code and languages.parse(code) and len(languages.primary(code)) == 2 and not languages.same(code, tag):
             raise ModelError(
                 f"{name} translates {' to '.join(map(str, known))}, not {' to '.join(wanted)}. Choose another model."
             )
 
 
-def _instruction(tokenizer: PreTrainedTokenizerBase, *pair: langcodes.Language) -> str:
-    import babel
-
-    names = babel.Locale("en").languages
-    if unknown := [str(language) for language in pair if language.language not in names]:
+def _instruction(tokenizer: "PreTrainedTokenizerBase", name: str, *pair: str) -> str:
+    template = str(tokenizer.chat_template or "")
+    if "target_lang_code" in template:  # TranslateGemma's writes the request itself, for the languages that it lists.
+        listed = sorted(set(re.findall(r"""["']([a-z]{2,3}(?:-\w+)*)["']\s*:""", template)))
+        source, target = (_pick(tag, listed, name) for tag in pair)
+        return _chat(
+            tokenizer, [{"type": "text", "text": SLOT, "source_lang_code": source, "target_lang_code": target}]
+        )
+    english = languages.locale("en")
+    assert english
+    if unknown := [tag for tag in pair if languages.primary(tag) not in english.languages]:
         raise InputError(f"The language {unknown[0]} has no known name; check the tag, or give a prompt.")
-    source, target = (names[language.language] for language in pair)
-    if not tokenizer.chat_template:
+    source, target = (english.languages[languages.primary(tag)] for tag in pair)
+    if not template:
         return f"{source}: {SLOT}\n{target}:"
-    request = f"Translate this {source} text into {target}. Reply with the translation only.\n\n{SLOT}"
+    return _chat(tokenizer, f"Translate this {source} text into {target}. Reply with the translation only.\n\n{SLOT}")
+
+
+def _chat(tokenizer: "PreTrainedTokenizerBase", request: Any) -> str:
     messages = [{"role": "user", "content": request}]
     fixed = {"enable_thinking": False, "date_string": "26 Jul 2024"}  # Today's date would keep a job from resuming.
     return tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False, **fixed)

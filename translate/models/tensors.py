@@ -27,6 +27,7 @@ class Tensors(Mapping[str, torch.Tensor]):
     def __init__(self, readers: Mapping[str, Callable[[], torch.Tensor]], origin: str) -> None:
         self._readers = {name.removeprefix("model."): read for name, read in readers.items()}
         self._origin, self._known = origin, dict[str, str]()
+        self.size = 0  # How many parameters `digests` has seen.
 
     @classmethod
     def of(cls, tensors: Iterable[tuple[str, torch.Tensor]], origin: str) -> "Tensors":
@@ -65,14 +66,11 @@ class Tensors(Mapping[str, torch.Tensor]):
             raise ModelError(f"The model in {self._origin} has changed since it was opened; open it again.")
         return tensor
 
-    @functools.cached_property
-    def size(self) -> int:
-        return sum(read().numel() for read in self._readers.values())
-
     def digests(self) -> list[str]:
         """Of the parameters, as a sorted set, because names and ties change between transformers releases."""
         if not self._known:
-            self._known = {name: _digest(self[name]) for name in filter(is_parameter, self)}
+            found = {name: (_digest(tensor := self[name]), tensor.numel()) for name in filter(is_parameter, self)}
+            self._known, self.size = {name: own[0] for name, own in found.items()}, sum(dict(found.values()).values())
         return sorted(set(self._known.values()))
 
 

@@ -13,12 +13,12 @@ import torch
 from transformers import Cache, DynamicCache, EncoderDecoderCache, PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
+from translate.models.devices import LARGE
 from translate.models.families import family_of
 
 from .interface import Reading, Tokens
 from .operators import CpuOperators, Operator
-
-_MOST_PACKED = 2 * 10**9  # Parameters. Packing copies them, which a larger model may have no room for.
+from .transfers import Upload
 
 
 class _Enough(Exception):
@@ -45,8 +45,9 @@ class KeyHook:
 
 
 def packed(module: PreTrainedModel, int8: bool = False) -> PreTrainedModel:
-    """On a CPU, a twin of the module whose linear layers use our matrix product. Elsewhere the module itself."""
-    if module.device.type != "cpu" or module.dtype != torch.float32 or module.num_parameters() > _MOST_PACKED:
+    """On a CPU, a twin of the module whose linear layers use our matrix product. Elsewhere the module itself,
+    as also where it is large, since packing copies the weights."""
+    if module.device.type != "cpu" or module.dtype != torch.float32 or module.num_parameters() > LARGE:
         return module
     twin = copy.deepcopy(module, {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())})
     for layer in twin.modules():
@@ -70,7 +71,7 @@ class GenericNetwork:
         return (Seq2SeqReading if self.module.config.is_encoder_decoder else PromptReading)(self, sources)
 
     def stepper(self) -> "GenericStepper":
-        return GenericStepper()
+        return GenericStepper(self.module.device)
 
     def forward(self, logits: bool, cache: Cache | None = None, **inputs: Any) -> tuple[torch.Tensor, Any]:
         """Return keys (batch, time, D) and, if asked, logits (batch, time, V)."""
@@ -159,7 +160,8 @@ class PromptReading:
 class GenericStepper:
     """A Hugging Face cache has one length, so each admitted reading keeps its own and gets its own forward pass."""
 
-    def __init__(self) -> None:
+    def __init__(self, device: torch.device) -> None:
+        self._device = device
         self._readings: list[tuple[Seq2SeqReading | PromptReading, slice]] = []  # Each with its rows.
 
     def admit(self, reading: Reading) -> None:
@@ -167,7 +169,10 @@ class GenericStepper:
         start = self._readings[-1][1].stop if self._readings else 0
         self._readings.append((reading, slice(start, start + len(reading.vectors))))
 
-    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
+    def upload(self) -> Upload:
+        return Upload(self._device)
+
+    def step(self, tokens: np.ndarray, upload: Upload | None = None) -> tuple[torch.Tensor, torch.Tensor]:
         queries, logits = zip(*(reading.step(tokens[own]) for reading, own in self._readings), strict=True)
         return (queries[0], logits[0]) if len(queries) == 1 else (torch.cat(queries), torch.cat(logits))
 

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from .logits import Logits
+from .transfers import Upload
 
 Tokens = list[int]
 
@@ -28,7 +29,10 @@ class Stepper(Protocol):
     def admit(self, reading: Reading) -> None:
         """Add an empty row for each source, after the present rows."""
 
-    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, Logits]:
+    def upload(self) -> Upload:
+        """To which others may add their indices, before it is given to `step`."""
+
+    def step(self, tokens: np.ndarray, upload: Upload | None = None) -> tuple[torch.Tensor, Logits]:
         """Extend each row by its token; return queries (R, D), and logits (R, V)."""
 
     def keep(self, rows: np.ndarray) -> None:

@@ -1,6 +1,7 @@
-"""Reading a step's logits, which are a (R, V) tensor or `Screened`."""
+"""Reading a step's logits, which are a (R, V) tensor or `Screened`. What is on an accelerator stays there."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,13 +14,12 @@ from .cpu.head import Screened
 Logits = torch.Tensor | Screened
 
 
-def summarize(logits: Logits, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def summarize(logits: Logits, count: int) -> tuple[Any, Any, Any]:
     """The log-sum-exp (R,), and up to `count` largest logits and their tokens (R, count)."""
     if isinstance(logits, Screened):
         return logits.summary(count)
     if not logits.is_cpu:
-        largest, picks = logits.topk(min(count, logits.shape[1]))
-        return logits.logsumexp(1).cpu().numpy(), largest.cpu().numpy(), picks.cpu().numpy()
+        return logits.logsumexp(1), *logits.topk(min(count, logits.shape[1]))
     rows = np.ascontiguousarray(logits.numpy())
     norms, top = np.empty(len(rows), np.float32), np.full((len(rows), count), -np.inf, np.float32)
     tokens = np.zeros(top.shape, np.int64)
@@ -27,21 +27,24 @@ def summarize(logits: Logits, count: int) -> tuple[np.ndarray, np.ndarray, np.nd
     return norms, top, tokens
 
 
-def picked(logits: Logits, tokens: np.ndarray) -> np.ndarray:
-    """(R, k) tokens -> their logits. Token -1 reads an arbitrary one."""
-    if isinstance(logits, Screened):
-        return logits.at(tokens)
-    at = np.arange(len(tokens))[:, None], tokens
-    return logits.numpy()[at] if logits.is_cpu else logits[at].cpu().numpy()
+def picked(logits: Logits, values: np.ndarray | torch.Tensor, stand_in: int) -> Any:
+    """(R, k) values -> their logits. One past the vocabulary reads the stand-in's, and -1 an arbitrary one."""
+    if isinstance(logits, Screened) or logits.is_cpu:
+        tokens = np.where(np.asarray(values) < logits.shape[1], values, stand_in)
+        return logits.at(tokens) if isinstance(logits, Screened) else np.take_along_axis(logits.numpy(), tokens, 1)
+    placed = (torch.from_numpy(values) if isinstance(values, np.ndarray) else values).to(logits.device)
+    return logits.gather(1, placed.masked_fill(placed >= logits.shape[1], stand_in).clamp(min=0))
 
 
-def without(logits: Logits, banned: Sequence[int]) -> tuple[Logits, np.ndarray]:
-    """The logits with these tokens at -inf, and the log-sum-exp that they had. A tensor is changed in place."""
+def without(logits: Logits, banned: Sequence[int], placed: torch.Tensor) -> tuple[Logits, Any]:
+    """The logits with these tokens at -inf, and the log-sum-exp that they had. `placed` is them on the device.
+
+    A tensor is changed in place.
+    """
     if isinstance(logits, Screened):
         return logits.without(banned)
-    removed = logits[:, list(banned)].logsumexp(1).cpu().numpy()
-    logits[:, list(banned)] = -torch.inf
-    return logits, removed
+    removed = logits.index_select(1, placed).logsumexp(1)
+    return logits.index_fill_(1, placed, -torch.inf), removed
 
 
 def dense(logits: Logits) -> torch.Tensor:

@@ -4,52 +4,46 @@ Each set has its own kind of `Array` for activations, since making a tensor take
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch.nn import functional
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kvstore.kernels import parallel
 from kvstore.kernels.compiling import features
 
+from .attention import Sight, attention
+from .cache import BlockCache, Cache
 from .cpu import kernels
 from .cpu.head import Head
 from .cpu.matmul import Bytes, PackedLinear
+from .transfers import Later, Upload
 
 Array = Any
 Operator = Callable[..., Array]
 _NOTHING = np.zeros((0, 0), np.float32)
-# Not cuDNN, which plans afresh for each shape, and ours change at every step.
-_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-
-
-class Sight(NamedTuple):
-    """What each row attends to: the entries `table[groups[r], :counts[r]]`."""
-
-    table: np.ndarray  # (G, T)
-    groups: np.ndarray  # (R,) ascending
-    counts: np.ndarray  # (R,)
-    positions: np.ndarray  # (R,) the row's own place, for relative position bias
 
 
 class TorchOperators:
+    cache: type[Cache] = BlockCache  # For decoding.
+
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
 
     def array(self, weight: torch.Tensor) -> Array:
         return weight.to(self.device, self.dtype)
 
-    def indices(self, array: np.ndarray) -> Array:
-        return torch.from_numpy(array).to(self.device, non_blocking=self.device.type == "cuda")
+    def upload(self) -> Upload:
+        """For the indices of one pass through the network."""
+        return Upload(self.device)
 
     def tensor(self, x: Array) -> torch.Tensor:
         return x
 
     def pool(self, rows: int, width: int) -> Array:
-        """Room for attention's keys and values."""
-        return torch.empty(rows, width, device=self.device, dtype=self.dtype)
+        """Room for attention's keys and values. Rows that a mask hides must not be NaN."""
+        return torch.zeros(rows, width, device=self.device, dtype=self.dtype)
 
     def pooled(self, x: Array) -> Array:
         """Keys and values as a pool holds them."""
@@ -100,31 +94,20 @@ class TorchOperators:
         """For `attention`, from (2 T - 1, heads): what a key's offset from the query adds to its score."""
         return self.array(by_offset)
 
-    def attention(self, sight: Sight, heads: int, bias: Array | None) -> Operator:
+    def attention(self, sight: Sight, heads: int, bias: Array | None, upload: Upload) -> Operator:
         """Return `f(queries (R, I), pool)`, for all layers."""
-        slots = np.arange(len(sight.groups)) - np.searchsorted(sight.groups, sight.groups)
-        rows = np.zeros((len(sight.table), slots.max() + 1), np.int64)  # (G, Q); padding repeats row 0.
-        rows[sight.groups, slots] = np.arange(len(slots))
-        back = self.indices(sight.groups * rows.shape[1] + slots)
-        index, padded, counts = map(self.indices, (sight.table, rows, sight.counts[rows]))
-        keys = torch.arange(index.shape[1], device=self.device)
-        mask = keys < counts[:, None, :, None]  # (G, 1, Q, T)
-        if bias is not None:
-            offsets = len(bias) // 2 + keys - self.indices(sight.positions[rows])[..., None]
-            mask = bias[offsets].permute(0, 3, 1, 2).masked_fill(~mask, -torch.inf).contiguous()
+        return attention(sight, heads, bias, upload)
 
-        def apply(queries: Array, pool: Array) -> Array:
-            q = queries[padded].unflatten(2, (heads, -1)).transpose(1, 2)  # (G, H, Q, I/H)
-            k, v = pool[index].unflatten(2, (2, -1, q.shape[3])).permute(2, 0, 3, 1, 4)  # (G, H or fewer, T, I/H)
-            with sdpa_kernel(_ATTENTION):
-                mixed = functional.scaled_dot_product_attention(q, k, v, mask, scale=1.0, enable_gqa=k.shape[1] < heads)
-            return mixed.transpose(1, 2).reshape(-1, queries.shape[1])[back]
 
-        return apply
+class _InPlace(Upload):
+    def add(self, array: np.ndarray) -> Later:
+        return lambda: array
 
 
 class CpuOperators(TorchOperators):
     """On NumPy arrays of float32. With `int8`, products are in 8 bits, and tables and pools in float16."""
+
+    cache = Cache
 
     def __init__(self, int8: bool) -> None:
         super().__init__(torch.device("cpu"), torch.float32)
@@ -133,8 +116,8 @@ class CpuOperators(TorchOperators):
     def array(self, weight: torch.Tensor) -> Array:
         return weight.to(self.dtype, copy=True, memory_format=torch.contiguous_format).numpy()
 
-    def indices(self, array: np.ndarray) -> Array:
-        return array
+    def upload(self) -> Upload:
+        return _InPlace(self.device)
 
     def tensor(self, x: Array) -> torch.Tensor:
         return torch.from_numpy(x)
@@ -189,8 +172,8 @@ class CpuOperators(TorchOperators):
     def bias(self, by_offset: torch.Tensor) -> Array:
         return self.array(functional.pad(by_offset.T, (0, kernels.BIAS_MARGIN)))
 
-    def attention(self, sight: Sight, heads: int, bias: Array | None) -> Operator:
-        fixed: tuple[Any, ...] = *sight, _NOTHING if bias is None else bias
+    def attention(self, sight: Sight, heads: int, bias: Array | None, upload: Upload) -> Operator:
+        fixed: tuple[Any, ...] = *sight[:4], _NOTHING if bias is None else bias
         shares = int(sight.counts.sum()) // 64  # Less is not worth a thread.
 
         def apply(queries: Array, pool: Array) -> Array:

@@ -13,11 +13,13 @@ import numpy as np
 import torch
 
 from . import weights
+from .attention import Sight
 from .cache import Cache
 from .cpu.head import Head, Screen, Sketch
 from .interface import Reading, Tokens
 from .logits import Logits
-from .operators import Array, Sight, TorchOperators
+from .operators import Array, TorchOperators
+from .transfers import Upload
 from .weights import Layer, Stack
 
 _ROWS_PER_SOURCE_TOKEN = 4  # Of the self-attention cache. Seldom outgrown at beam 5, since beams share their past.
@@ -49,19 +51,26 @@ class TunedNetwork:
         twin.head = Screen(self.head, sketch) if isinstance(self.head, Head) else self.head
         return twin
 
-    def cache(self) -> Cache:
-        return Cache(self.ops, len(self.decoder.layers), self.decoder.width)
+    def cache(self, kind: type[Cache]) -> Cache:
+        return kind(self.ops, len(self.decoder.layers), self.decoder.width)
 
     def run(
-        self, stack: Stack, tokens: np.ndarray, own: _Context, source: _Context | None = None, keys_only: bool = False
+        self,
+        stack: Stack,
+        tokens: np.ndarray,
+        own: _Context,
+        source: _Context | None = None,
+        keys_only: bool = False,
+        upload: Upload | None = None,
     ) -> tuple[Array, Array]:
         """Return the input of the last feed-forward block, and the stack's output."""
-        ops, pre, positions = self.ops, stack.pre_norm, self.ops.indices(own.sight.positions)
-        x = stack.embedding(ops.indices(tokens), stack.scale)
+        ops, pre, upload = self.ops, stack.pre_norm, upload or self.ops.upload()
+        attend_own = ops.attention(own.sight, stack.heads, stack.bias, upload)
+        attend_source = source and ops.attention(source.sight, stack.heads, None, upload)
+        placed = upload.add(tokens), upload.add(own.sight.positions)
+        x, positions = stack.embedding(placed[0](), stack.scale), placed[1]()
         x = x + stack.positions(positions) if stack.positions else x
         x = stack.first_norm(x) if stack.first_norm else x
-        attend_own = ops.attention(own.sight, stack.heads, stack.bias)
-        attend_source = source and ops.attention(source.sight, stack.heads, None)
         for number, layer in enumerate(stack.layers):
             block = layer.attentions[0]
             h = block.norm(x) if pre else x
@@ -84,18 +93,24 @@ class TunedNetwork:
         return keys, stack.last_norm(x) if stack.last_norm else x
 
     def extend(
-        self, past: Cache, groups: np.ndarray, tokens: np.ndarray, source: _Context | None, keys_only: bool = False
+        self,
+        past: Cache,
+        groups: np.ndarray,
+        tokens: np.ndarray,
+        source: _Context | None,
+        upload: Upload,
+        keys_only: bool = False,
     ) -> tuple[Array, Array]:
         """`run` the decoder on further tokens of these cached sequences, which ascend and may repeat."""
         positions = past.lengths[groups] + np.arange(len(groups)) - groups.searchsorted(groups)
-        fresh = self.ops.indices(past.extend(groups))
+        fresh = upload.add(past.extend(groups))
 
         def remember(number: int, entries: Array) -> Array:
-            self.ops.scatter(past.layers[number], fresh, entries)
+            self.ops.scatter(past.layers[number], fresh(), entries)
             return past.layers[number]
 
-        own = _Context(Sight(past.table, groups, positions + 1, positions), remember)
-        return self.run(self.decoder, tokens, own, source, keys_only)
+        own = _Context(Sight(past.table, groups, positions + 1, positions, past.block), remember)
+        return self.run(self.decoder, tokens, own, source, keys_only, upload)
 
 
 class _Reading:
@@ -141,11 +156,10 @@ class PromptReading(_Reading):
     """A source is the prompt less its last token. What all prompts of a batch begin with is read once."""
 
     def __init__(self, network: TunedNetwork, sources: Sequence[Tokens]) -> None:
-        self.network, self.past, self.lengths = network, network.cache(), np.array(list(map(len, sources)))
+        self.network, self.past, self.lengths = network, network.cache(Cache), np.array(list(map(len, sources)))
         alike = itertools.takewhile(lambda tokens: len(set(tokens)) == 1, zip(*sources, strict=False))
         common = [tokens[0] for tokens in alike][: self.lengths.min() - 1] if len(sources) > 1 else []
-        self.past.open(1)
-        self.past.reserve(self.lengths.sum())
+        self.past.open(self.lengths.sum(keepdims=True))
         states = [network.ops.tensor(self.states([common])[1])] if common else []
         self.past.keep(np.zeros(len(sources), np.int64))
         own = network.ops.tensor(self.states([source[len(common) :] for source in sources])[1])
@@ -154,34 +168,38 @@ class PromptReading(_Reading):
 
     def states(self, inputs: Sequence[Tokens], keys_only: bool = False) -> tuple[Array, Array]:
         tokens, sight = _pack(inputs)
-        return self.network.extend(self.past, sight.groups, tokens, None, keys_only)
+        return self.network.extend(self.past, sight.groups, tokens, None, self.network.ops.upload(), keys_only)
 
 
 class TunedStepper:
     def __init__(self, network: TunedNetwork) -> None:
-        self._network, self.past, self.sources = network, network.cache(), network.cache()
+        self._network, self.past, self.sources = network, *(network.cache(network.ops.cache) for _ in range(2))
         self._source_of = np.zeros(0, np.int64)  # (R,) ascending
 
     def admit(self, reading: Reading) -> None:
         if isinstance(reading, PromptReading):
-            self.past.adopt(reading.past)
+            self.past.adopt(reading.past, _ROWS_PER_SOURCE_TOKEN * int(np.ptp(reading.lengths) + 16))
             return
         assert isinstance(reading, EncoderReading)
         first, count, ops = len(self.sources.lengths), len(reading.lengths), self._network.ops
         self._source_of = np.append(self._source_of, first + np.arange(count))
-        self.sources.open(count)
-        rows = ops.indices(self.sources.extend(first + reading.sight.groups))
+        self.sources.open(reading.lengths)
+        rows = ops.upload().add(self.sources.extend(first + reading.sight.groups))()
         for number, layer in enumerate(self.sources.layers):
             ops.scatter(layer, rows, reading.entries(number))
-        self.past.open(count)
-        self.past.reserve(_ROWS_PER_SOURCE_TOKEN * len(rows))
+        self.past.open(_ROWS_PER_SOURCE_TOKEN * reading.lengths)
 
-    def step(self, tokens: np.ndarray) -> tuple[torch.Tensor, Logits]:
+    def upload(self) -> Upload:
+        return self._network.ops.upload()
+
+    def step(self, tokens: np.ndarray, upload: Upload | None = None) -> tuple[torch.Tensor, Logits]:
         network, sources, source = self._network, self.sources, None
         if network.encoder:
-            whole = Sight(sources.table, self._source_of, sources.lengths[self._source_of], self.past.lengths)
+            whole = Sight(
+                sources.table, self._source_of, sources.lengths[self._source_of], self.past.lengths, sources.block
+            )
             source = _Context(whole, lambda number, _: sources.layers[number])
-        queries, states = network.extend(self.past, np.arange(len(tokens)), tokens, source)
+        queries, states = network.extend(self.past, np.arange(len(tokens)), tokens, source, upload or self.upload())
         return network.ops.tensor(queries), network.head(states)
 
     def keep(self, rows: np.ndarray) -> None:

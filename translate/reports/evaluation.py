@@ -4,9 +4,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-import langcodes
 import sacrebleu
 
+from translate import languages
 from translate.errors import InputError
 from translate.glossary import Terms, as_glossary
 from translate.progress import Progress, quiet
@@ -14,8 +14,11 @@ from translate.retrieval.memory import Memory
 from translate.text.cuts import Languages
 from translate.translator import Translator
 
-# sacreBLEU's own choices for Japanese and Korean need MeCab; characters need nothing.
-_BLEU_TOKENIZERS = {"zh": "zh", "ja": "char", "ko": "char"}
+# By script, for those that spaces do not cut into words. sacreBLEU's own for Japanese and Korean need MeCab.
+_BLEU_TOKENIZERS: dict[str | None, str] = {
+    **dict.fromkeys(["Hans", "Hant"], "zh"),
+    **dict.fromkeys(["Jpan", "Kore", "Hang", "Thai", "Laoo", "Khmr", "Mymr", "Tibt"], "char"),
+}
 
 
 def evaluate(
@@ -67,7 +70,7 @@ def measure(
 
 
 def score(outputs: Sequence[str], references: Sequence[str], language: str) -> dict[str, Any]:
-    bleu = sacrebleu.BLEU(tokenize=_BLEU_TOKENIZERS.get(langcodes.Language.get(language).language or "", "13a"))
+    bleu = sacrebleu.BLEU(tokenize=_BLEU_TOKENIZERS.get(languages.script(language), "13a"))
     return {
         "bleu": bleu.corpus_score(outputs, [references]).score,
         "chrf": sacrebleu.CHRF().corpus_score(outputs, [references]).score,

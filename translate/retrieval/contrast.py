@@ -11,8 +11,9 @@ from translate.decoding.scores import Scores
 from translate.models.codec import Source
 from translate.models.model import Model
 from translate.networks.interface import Network
+from translate.networks.transfers import Upload
 
-from .subsets import Subsets
+from .subsets import Finder, Subsets
 
 _MOST_LEAD = 8.0  # Nats, either way. Without a bound, a beam would write for the reward alone.
 _FOREIGN_DIGITS = 10.0  # What digits cost that the source has no more of: more than the memory can add to any token.
@@ -51,6 +52,9 @@ class Contrast:
             self._stepper.admit(network.read([rival.tokens for rival in rivals]))
             for forced in np.array([rival.prefix[:-1] for rival in rivals]).T:
                 self._stepper.step(forced.copy())
+
+    def plan(self, sentences: np.ndarray, upload: Upload) -> Finder:
+        return self._subsets.plan(sentences, upload)
 
     def consult(self, rows: Rows) -> Mixture:
         mixture = self._subsets.consult(rows)

@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kvstore.kernels.compiling import kernel
-from translate.decoding.guide import Mixture, Neighbours
+from translate.decoding.guide import Mixture
+from translate.decoding.scores import Neighbours
 from translate.metadata import Terms
 
 _NEAREST = 1e-4  # Of the scale. A smaller distance is rounding, and its logarithm must stay finite.

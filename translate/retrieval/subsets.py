@@ -1,7 +1,8 @@
 """The stored sentences that one batch searches, and each row's neighbours among their tokens."""
 
 import bisect
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -9,7 +10,9 @@ import numpy as np
 import torch
 
 import kvstore
-from translate.decoding.guide import Mixture, Neighbours, Rows
+from translate.decoding.guide import Mixture, Rows
+from translate.decoding.scores import Found
+from translate.networks.transfers import Upload
 
 from .combiner import Combiner
 from .features import Features
@@ -19,11 +22,11 @@ from .scope import Scope
 
 # Nats. Likelihood overrates the memory for a beam search, where a copied token vouches for the next. Chosen on dev.
 _RESTRAINT = 0.5
-Found = tuple[np.ndarray, np.ndarray, np.ndarray]  # Distances, values and places, each (R, k).
+Finder = Callable[[torch.Tensor], Found]
 
 
 class Keys(Protocol):
-    def search(self, queries: torch.Tensor, sentences: np.ndarray, k: int) -> Found: ...
+    def plan(self, sentences: np.ndarray, k: int, upload: Upload | None) -> Finder: ...
 
     def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]: ...
 
@@ -34,10 +37,16 @@ class FetchedKeys(NamedTuple):
     subset: "kvstore.Subset"
     sift: bool = False
 
-    def search(self, queries: torch.Tensor, sentences: np.ndarray, k: int) -> Found:
-        hits = self.subset.search(queries, k, within=sentences, sift=self.sift)
-        assert hits.rows is not None
-        return hits.distances.cpu().numpy(), hits.values.cpu().numpy(), hits.rows.cpu().numpy().astype(np.int64)
+    def plan(self, sentences: np.ndarray, k: int, upload: Upload | None) -> Finder:
+        remote = upload and self.subset.device.type != "cpu"
+        placed = [upload.add(part) for part in self.subset.padding(sentences)] if upload and remote else None
+
+        def find(queries: torch.Tensor) -> Found:
+            within = tuple(part() for part in placed) if placed else sentences
+            hits = self.subset.search(queries, k, within=within, sift=self.sift)
+            return hits.distances, hits.values, hits.rows
+
+        return find
 
     def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
         ids, positions = self.subset.locate(places)
@@ -51,11 +60,14 @@ class AllKeys:
         self._scope, self._starts = scope, [0]
         self._hits: list[kvstore.Hits] = []
 
-    def search(self, queries: torch.Tensor, sentences: np.ndarray, k: int) -> Found:
+    def plan(self, sentences: np.ndarray, k: int, upload: Upload | None) -> Finder:
+        return functools.partial(self._search, k=k)
+
+    def _search(self, queries: torch.Tensor, k: int) -> Found:
         self._hits.append(hits := self._scope.search(queries[None], k))
         places = self._starts[-1] + np.arange(len(queries) * k).reshape(-1, k)
         self._starts.append(self._starts[-1] + places.size)
-        return hits.distances[0].cpu().numpy(), hits.values[0].cpu().numpy(), places
+        return hits.distances[0], hits.values[0], places
 
     def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
         ids, positions = [], []
@@ -88,9 +100,11 @@ class Subsets:
     k: int
     correction: Correction | None = None
 
+    def plan(self, sentences: np.ndarray, upload: Upload | None = None) -> Finder:
+        return self.keys.plan(sentences, self.k, upload)
+
     def evidence(self, rows: Rows) -> Evidence:
-        distances, values, places = self.keys.search(rows.queries, rows.sentences, self.k)
-        neighbours = Neighbours(distances, values, places, rows.scores.at(values))
+        neighbours = rows.scores.neighbours or rows.scores.of_found(self.plan(rows.sentences)(rows.queries))
         return Evidence(neighbours, rows.scores.top[:, 0].copy(), self.coverage[rows.sentences])
 
     def plain_ballot(self, rows: Rows) -> Ballot:

@@ -4,22 +4,17 @@ import functools
 import re
 from collections.abc import Mapping
 
+from translate.languages import primary
+
 _SHORTEST_PART = 4
 _ALIASES = {"no": "nb", "hr": "hbs", "sr": "hbs", "bs": "hbs", "fil": "tl"}
 
 
-def primary(lang: str) -> str:
-    """The language of a tag such as "pt-BR"."""
-    return re.split("[-_]", lang.lower())[0]
-
-
 @functools.lru_cache(maxsize=64)
 def _dictionary(lang: str) -> str | None:
-    import langcodes
     from simplemma.strategies.dictionaries.dictionary_factory import SUPPORTED_LANGUAGES
 
     code = primary(lang)
-    code = langcodes.standardize_tag(code) if langcodes.tag_is_valid(code) else code
     code = _ALIASES.get(code, code)
     return code if code in SUPPORTED_LANGUAGES else None
 

@@ -6,9 +6,11 @@ from bisect import bisect_left
 
 import regex
 
+from translate.languages import primary
+
 from . import accelerators
 from .cuts import Cut, Languages, Segment, spliced
-from .lexicon import has_dictionary, is_known, lemma, primary
+from .lexicon import has_dictionary, is_known, lemma
 from .patterns import HIDDEN, in_prose, shadow, syntax_of
 
 _INVISIBLE = re.compile("[\u00ad\u200b\u2060\ufeff]")  # Not the joiners, which some scripts spell with.

@@ -3,6 +3,8 @@
 import functools
 import re
 
+from translate import languages
+
 from .patterns import Syntax
 
 COUNTS = (*range(1, 202), 0)  # Every category that whole numbers have in practice shows among these.
@@ -13,12 +15,7 @@ _INTEGER = re.compile(r"%(?:\d\$|\(\w+\))?'?(?:hh|ll|[hlzjtL])?[diun]")
 @functools.lru_cache(maxsize=64)
 def categories(lang: str, ordinal: bool = False) -> dict[str, list[int]]:
     """The `COUNTS` of each category, by CLDR's rules. A language that it lacks has none."""
-    import babel
-    import langcodes
-
-    try:
-        locale = babel.Locale.parse(langcodes.get(lang).language)
-    except (ValueError, TypeError, babel.UnknownLocaleError):
+    if not (locale := languages.locale(lang)):
         return {}
     found: dict[str, list[int]] = {}
     for count in COUNTS:

@@ -8,7 +8,8 @@ from itertools import chain, pairwise
 
 import sentencex
 
-from .lexicon import primary
+from translate.languages import primary
+
 from .patterns import syntax_of, unbalanced
 
 SEGMENT_CHARS = 300  # Shorter text is cut only where a sentence surely ends.
