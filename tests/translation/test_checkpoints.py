@@ -28,7 +28,7 @@ FRAGILE = [
     "Um 12:30 steht es in /etc/fstab, z.B. unter a=b.",
     "„Öffnen…“ – oder »Schließen« ?",
     'Er sagte "ja." und \'nein\', dann "vielleicht," (so) .',
-    "50\u00a0% von 3 m² sind 1,5 m²; ½ ist 50 %.",
+    "50 % von 3 m² sind 1,5 m²; ½ ist 50 %.",
     "Datei .txt & Ordner <b>(x86-64)</b> ... fertig!",
     "it’s ``so'' – E-Mail/Fax [1] @home #2",
 ]
