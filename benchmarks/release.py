@@ -135,13 +135,14 @@ def terms(data: Corpora, split: str = "test") -> None:
 
 
 def _labels(data: Corpora) -> list[tuple[str, str]]:
-    """Unseen pairs with one marker on each side, in a word that the translator did not copy as a name."""
+    """Unseen pairs with one marker on each side: GTK's, less its names of keys, and `it`'s that begin a word."""
+    gtk = [pair for pair in read_memory(GTK, "en", "de") if pair.context != "keyboard label"]
+    unseen = itertools.islice(data.pairs("it", "train", 10**6), STORED, None)
     found = []
-    for pair in [*itertools.islice(data.pairs("it", "train", 10**6), STORED, None), *read_memory(GTK, "en", "de")]:
+    for pair in [*gtk, *(pair for pair in unseen if re.search(r"(?:^| )[&_~][A-Z][a-z]", pair.source))]:
         ours, theirs = (re.findall("[&_~]", text) for text in (pair.source, pair.target))
         word = re.search(r"\w*[&_~]\w+", pair.source)
-        named = not word or word[0].lower() in pair.target.lower() or word[0].isupper()
-        if len(ours) == 1 and ours == theirs and not named and not re.search(r"&\w+;|~[as]", pair.source):
+        if len(ours) == 1 and ours == theirs and word and word[0] not in pair.target:  # Else it may be a name.
             found.append((pair.source, pair.target))
     return random.Random(0).sample(sorted(dict(found).items()), LABELS)
 

@@ -101,6 +101,11 @@ class _Tokens(HTMLParser):
 
     handle_pi = unknown_decl = handle_comment
 
+    def parse_marked_section(self, i: int, report: bool = True) -> int:
+        """As browsers do. The library's own fails on a section of an unknown kind."""
+        is_data = self.rawdata.startswith("<![CDATA[", i)
+        return super().parse_marked_section(i, report) if is_data else self.parse_bogus_comment(i, report)
+
     def handle_decl(self, decl: str) -> None:
         self._add("whole", "!")
 

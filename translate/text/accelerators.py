@@ -13,7 +13,7 @@ _ANY = re.compile(f"[{_MARKERS}]")
 _DECLARED = "accelerator:"
 _LABEL_CHARS = 200  # Longer text is no label.
 _APPENDED = r" ?[(（]{}[A-Za-z0-9][)）]"  # As in Chinese, Japanese and Korean: "閉じる(&C)".
-_WORD = regex.compile(r"[\s\"(\[\ufffc/«»„“'’-]?([\p{L}\p{M}]*)$")
+_WORD = regex.compile(r"[\s\"(\[\ufffc/|«»„“'’-]?([\p{L}\p{M}]*)$")
 _REST = regex.compile(r"([\p{L}\p{M}\d]+)(?=$|[\s)\]\ufffc/'’\"…,:;!?«»“”-]|\.(?!\w)|\(s\))")
 _CLOSING = re.compile(r"(?:\.\.\.|[\s…:：])*")
 
@@ -50,18 +50,18 @@ def _is_accelerator(prose: str, at: int, lang: str) -> bool:
     before, after = head[1], rest[1]
     word = before + after
     known = is_known(word.lower(), lang) or not has_dictionary(lang)
+    label = not prose.lstrip()[0].islower()
     if re.match(_APPENDED.format(marker), prose[at - 1 :]):
         return True
     if not before:
         if after[0].isdigit() or (len(after) == 1 and not (at == 0 and after.isupper())):
             return marker == "_" or (marker == "&" and (after.isupper() or at == 0))
-        return not after[0].islower() or ((known or marker == "&") and not prose.lstrip()[0].islower())
+        return not after[0].islower() or (label and (known or marker == "&" or not prose.endswith(".")))
     if word.isupper():
         return known and (word == "OK" or (len(word) > 3 and (marker != "_" or word == prose.replace("_", ""))))
     two_words = len(before) > 2 and len(after) > 1 and is_known(before, lang) and is_known(after, lang)
     if marker != "_":
         return word[1:].islower() and (known or not two_words)
-    label = not prose.lstrip()[0].islower()
     return known and word[1:].islower() and label and (word.istitle() or (has_dictionary(lang) and not two_words))
 
 

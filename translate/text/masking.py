@@ -70,7 +70,7 @@ class Masker:
     """Masks text for one model.
 
     `writable(char)` says whether its vocabulary round-trips a character. `special` are its control tokens, of
-    which some, such as mBART's de_DE, look like words. Without `code` it masks as treatment 1 does.
+    which some, such as mBART's de_DE, look like words. Without `code`, as in treatment 1, paths and options stay.
     """
 
     def __init__(self, writable: Callable[[str], bool], special: Iterable[str] = (), *, code: bool = True) -> None:

@@ -42,7 +42,7 @@ _PATH = rf"(?:(?<!\w)[A-Za-z]:\\{{1,2}}|\\\\(?=\w))(?:{_FOLDER}){{0,40}}(?:[\w$~
 _ESCAPE = r"\\(?:[abfnrtv]|[A-Za-z]\w*+)"
 _TAG_NAME = re.compile(r"<(/?)(\w[\w:.-]*+)(?:\s[^<>]*+)?(?<!/)>")
 
-# From treatment 2 on. Names are in ASCII, so that they end where a script without spaces goes on.
+# Names are in ASCII, so that they end where a script without spaces goes on.
 _W = "A-Za-z0-9_"
 _OPENS = r"(?<![^\s\"'(\[=>«»„“‘‚\u3000-\u9fff\uff00-\uffef])"  # Where a word may begin.
 _NAMED = r"%[A-Za-z_][\w.-]{2,40}+%(?![\w%(])"  # Symfony's %name%
@@ -64,6 +64,7 @@ _CODE = "|".join(
         r"``[^`\n]{1,200}+``|`(?![^`'\n]{0,200}+'[\s.,:;)])[^\s`][^`\n]{0,200}+(?<!\s)`(?!\w)",
     ]
 )
+# From treatment 2 on: code that nothing marks as such.
 _BARE_CODE = "|".join(
     [
         rf"[{_W}.+-]{{1,64}}+@[{_W}-]{{1,63}}+(?:\.[{_W}-]{{1,63}}+){{1,8}}",  # An address
@@ -105,7 +106,7 @@ class Syntax:
 
 @functools.lru_cache(maxsize=64)
 def syntax_of(formats: frozenset[str] = frozenset(), code: bool = True) -> Syntax:
-    """For a text with flags such as "c-format" or "no-c-format". Treatment 1 has no `code`."""
+    """For a text with flags such as "c-format" or "no-c-format". Without `code`, only marked code is protected."""
     declared = [name for name in _DECLARED if f"{name}-format" in formats]
     printf = True if set(declared) & set(_PRINTF_FORMATS.split()) else None
     qt = any(name.startswith(("qt", "kde")) for name in declared)
@@ -113,11 +114,11 @@ def syntax_of(formats: frozenset[str] = frozenset(), code: bool = True) -> Synta
         printf = False
     # Without printf, a lone %Y may still be strftime's, but "50%off" is prose.
     percent = rf"(?!(?<=\d)%|%[a-z]{{2}}){_PRINTF}" if printf is False else _PRINTF
-    named = [_NAMED] if code and not printf else []
-    first = [*dict.fromkeys(map(_DECLARED.__getitem__, declared)), *named, *[_TEMPLATE] * code]
+    named = [] if printf else [_NAMED]
+    first = [*dict.fromkeys(map(_DECLARED.__getitem__, declared)), *named, _TEMPLATE]
     placeholder = "|".join([*first, percent, _BRACE, _TAG, _ENTITY, _URL])
-    protected = [QUOTED_CODE.pattern, placeholder, r"<[^\s<>]{1,80}>", _PATH, _ESCAPE]
-    protected = [_CODE, *protected, f"{_OPENS}(?:{_BARE_CODE})"] if code else protected
+    protected = [_CODE, QUOTED_CODE.pattern, placeholder, r"<[^\s<>]{1,80}>", _PATH, _ESCAPE]
+    protected += [f"{_OPENS}(?:{_BARE_CODE})"] * code
     free = "|".join([r"%%|%\d\d?\$", *named, *[_DECLARED["qt"]] * qt])
     bound = [rf"%{' ?' * bool(printf)}{_CONVERSION}|%[<>{{}}]|\{{(?:[:!][^{{}}]*+)?\}}"]
     bound += [_DECLARED["lisp"]] * bool({"scheme", "lisp"} & set(declared))
