@@ -1,6 +1,7 @@
 """Software strings: awkward text, glossaries and accelerators, on a store of 20,000 `it` pairs with `fast`.
 
-python -m benchmarks.release --data DIR --stores DIR. `accelerators` also needs Debian's libgtk2.0-common.
+python -m benchmarks.release --data DIR --stores DIR. `accelerators` also needs Debian's libgtk2.0-common
+and libgtk-3-common.
 """
 
 import itertools
@@ -24,7 +25,7 @@ from .corpora import MODEL, Corpora
 
 STORED, TERMS, ENTRIES, LABELS = 20_000, 200, 50_000, 200
 CASES = Path(__file__).parents[1] / "tests" / "translation"
-GTK = Path("/usr/share/locale/de/LC_MESSAGES/gtk20.mo")
+GTK = [Path(f"/usr/share/locale/de/LC_MESSAGES/gtk{version}0.mo") for version in (2, 3)]
 _MARKER = re.compile(r"[&_~](?=\w)")
 
 
@@ -136,7 +137,7 @@ def terms(data: Corpora, split: str = "test") -> None:
 
 def _labels(data: Corpora) -> list[tuple[str, str]]:
     """Unseen pairs with one marker on each side: GTK's, less its names of keys, and `it`'s that begin a word."""
-    gtk = [pair for pair in read_memory(GTK, "en", "de") if pair.context != "keyboard label"]
+    gtk = [pair for path in GTK for pair in read_memory(path, "en", "de") if pair.context != "keyboard label"]
     unseen = itertools.islice(data.pairs("it", "train", 10**6), STORED, None)
     found = []
     for pair in [*gtk, *(pair for pair in unseen if re.search(r"(?:^| )[&_~][A-Z][a-z]", pair.source))]:
