@@ -19,6 +19,7 @@ XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 # Nothing outside the document is read, and libxml2's limits on depth, size and expansion stay on.
 _SAFE: dict[str, Any] = {"resolve_entities": "internal", "no_network": True, "load_dtd": False, "recover": True}
 _HARMLESS = "WAR_NS_URI", "DTD_ID_REDEFINED", "DTD_XMLID_VALUE"  # A namespace that is no URI, and a bad xml:id.
+_LOGGED = 100  # libxml2 logs no more errors than this, unless one is fatal.
 _CHUNK = 1 << 16
 _LIMITS = "elements may nest 256 deep, a text may take 10 MB, and entities may not multiply its size"
 _ENDS = {"ept": "bpt", "ex": "bx", "ec": "sc"}
@@ -55,17 +56,19 @@ def _syntax_errors(start: bytes, name: object) -> Iterator[None]:
         raise InputError(f"{name} is not well-formed XML: {error.msg}.") from error
 
 
-def _check_root(root: Element, expected: tuple[str, ...], name: object) -> None:
+def _check_root(root: Element, expected: tuple[str, ...], log: Any, name: object) -> None:
     if root is None or local_name(root) not in expected:
         found = "missing" if root is None else f"<{local_name(root)}>"
         raise InputError(f"{name} is not {expected[0].upper()}: its root element is {found}.")
+    if len(log) >= _LOGGED and root.getroottree().docinfo.doctype:  # Then an unknown entity is not fatal.
+        raise InputError(f"{name} has too many errors to be read safely; mend those like: {log[0].message.strip()}.")
 
 
 def parse(data: bytes, roots: tuple[str, ...], name: object) -> Element:
     with _syntax_errors(data[:200], name):
         element = etree.fromstring(data, parser := etree.XMLParser(**_SAFE))
     _check_errors(parser.error_log, name)
-    _check_root(element, roots, name)
+    _check_root(element, roots, parser.error_log, name)
     return element
 
 
@@ -86,7 +89,7 @@ def stream(file: IO[bytes], roots: tuple[str, ...], units: list[str], name: obje
             if not chunk:
                 break
             chunk = file.read(_CHUNK)
-    _check_root(root, roots, name)
+    _check_root(root, roots, parser.feed_error_log, name)
 
 
 class Codes:

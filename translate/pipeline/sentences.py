@@ -153,7 +153,10 @@ class Sentences:
         result = answer.result
         if self.model.recipe.raw or self.memory.settings.weight == 0 or _failed(result):
             return answer
-        near = [typography.habits([result.nearest.target])] if result.nearest and result.match >= _SIMILAR else []
-        text = typography.typeset(result.text, [*near, *self.memory.scope.habits()])
+        if not typography.has_choices(result.text):
+            return answer
+        nearest = [result.nearest.target] if result.nearest and result.match >= _SIMILAR else []
+        near = [match.target for match in answer.case.attempts[0].decoded.matches] if answer.case else []
+        text = typography.typeset(result.text, [*map(typography.habits, (nearest, near)), *self.memory.scope.habits()])
         respelled = any(use.term.is_name and use.term.source not in text for use in uses)  # As "Yahoo!" would be.
         return answer if respelled else answer._replace(result=replace(result, text=text))

@@ -29,6 +29,11 @@ _AGREEING = 0.7  # The share of its cases that makes a way of writing a habit.
 Habits = Mapping[str, tuple[str, ...] | None]  # None where the texts disagree.
 
 
+def has_choices(text: str) -> bool:
+    prose = shadow(text)
+    return any(choice.search(prose) for choice in _CHOICES.values())
+
+
 def habits(texts: Iterable[str]) -> Habits:
     counts: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
     for prose in map(shadow, texts):
