@@ -15,7 +15,7 @@ from typing import Any
 import translate
 from translate.models.codec import Source
 from translate.reports.evaluation import score
-from translate.text import split
+from translate.text import split, steps
 
 from . import building, commands, corpora, peers, report, share, synthetic
 from .corpora import MODEL, Corpora
@@ -56,6 +56,7 @@ class _Race:
     def ours(self, texts: list[str], warm: list[str], **settings: Any) -> tuple[list[str], float]:
         """On a new translator, which knows nothing of an earlier run."""
         with translate.Translator.open(self._store) as translator:
+            steps.stored_parts.cache_clear()
             translator.translate(warm, **settings)
             groups = [[text] for text in texts] if self._alone else [texts]
             return report.timed(lambda: [out for group in groups for out in translator.translate(group, **settings)])

@@ -1,5 +1,7 @@
 """Option groups and input handling that the commands share."""
 
+import atexit
+import gc
 import logging
 import os
 from collections.abc import Callable, Iterator
@@ -148,6 +150,9 @@ def prepare_process() -> None:
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     # Idle OpenMP threads otherwise spin for milliseconds, which is ruinous beside any other busy process.
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+    # The libraries bring a million objects that live to the end. Looking through them is a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     log = logging.getLogger("translate")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)

@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import mmap
 import os
 import sys
 from collections.abc import Iterator
@@ -96,4 +97,6 @@ def load(part: Part) -> Any:
         position += size
         return data[position - size : position].tobytes()
 
-    return faiss.read_index(faiss.PyCallbackIOReader(read))
+    index = faiss.read_index(faiss.PyCallbackIOReader(read))
+    part.files[_FILE].advise(mmap.MADV_DONTNEED)  # FAISS has its own copy.
+    return index

@@ -66,6 +66,13 @@ def test_one_edit_does_not_hide_another(translator):
     assert "nicht" in output and "Sicherung" not in output
 
 
+def test_a_difference_around_a_placeholder_is_not_lost(tmp_path):
+    pairs = [("Please submit %d or fewer forms.", "Bitte höchstens %d Formulare abschicken.")]
+    translate.build(tmp_path / "s", pairs, model=MODEL, **LANGUAGES)
+    with translate.Translator.open(tmp_path / "s") as one:
+        assert "mindestens" in one.translate(["Please submit at least %(num)d forms."])[0]
+
+
 def test_the_papers_method_is_left_as_it_is_and_flagged(translator):
     (result,) = translator.results(["Tighten the wheel nuts to 140 Nm."], preset="paper", weight=0.99)
     assert "110" in result.text and result.flags == ("numbers",)

@@ -41,7 +41,7 @@ class Encoding(NamedTuple):
 def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
     """Treat the pairs as queries will be treated, and tokenize them. A pair that does not fit is left out whole."""
     codec, limits = model.codec, model.checkpoint
-    parts = [(i, source, target) for i, pair in enumerate(pairs) for source, target in sentence_pairs(model, *pair)]
+    parts = [(i, source, target) for i, pair in enumerate(pairs) for source, target in _sentence_pairs(model, *pair)]
     unfit = {i for i, *texts in parts if max(map(len, texts)) > _CHARS_PER_TOKEN * limits.target_limit}
     parts = [part for part in parts if part[0] not in unfit]
     seen = [model.masker.mask_pair(source, target) if model.masker else (source, target) for _, source, target in parts]
@@ -98,7 +98,7 @@ def _joined(parts: list[Encoding]) -> Encoding:
     return Encoding(np.concatenate(keys), np.concatenate(values), np.mean(vectors, axis=0))
 
 
-def sentence_pairs(model: Model, source: str, target: str) -> list[tuple[str, str]]:
+def _sentence_pairs(model: Model, source: str, target: str) -> list[tuple[str, str]]:
     recipe = model.recipe
     return (
         [(source, target)] if recipe.raw else stored_sentences(source, target, recipe.source_lang, recipe.target_lang)

@@ -18,7 +18,7 @@ from translate.retrieval.memory import Memory
 from translate.text import checks
 
 from .attempt import Attempt, coins
-from .rivals import Questioning, Rival, rivals_of
+from .rivals import Questioning, Rival, omissions, rivals_of
 
 # Chosen on dev data. The gentler step mends three cases in four, and keeps more of the memory's wording.
 _STEPS = Pressure(contrast=0.5, distrust=0.0, owed_digits=3.0), Pressure(contrast=1.0, distrust=0.3, owed_digits=8.0)
@@ -37,6 +37,10 @@ class Case:
     @property
     def best(self) -> Attempt:
         return min(self.attempts, key=lambda attempt: attempt.faults)
+
+    def meet(self, rivals: list[Rival]) -> None:
+        known = {rival.piece.text for rival in self.rivals}
+        self.rivals += [rival for rival in rivals if rival.piece.text not in known]
 
     def caution(self, pressure: Pressure) -> Caution | None:
         """What a further attempt with the memory must beware of, if that could help."""
@@ -110,8 +114,11 @@ class Ladder:
 
     def _question(self, case: Case) -> Task[None]:
         """Flag the latest attempt if one of its rivals explains it about as well as its own source does."""
-        attempt, known = case.attempts[-1], {rival.piece.text for rival in case.rivals}
-        case.rivals += [one for one in rivals_of(self.model, attempt) if one.piece.text not in known]
+        attempt = case.attempts[-1]
+        case.meet(rivals_of(self.model, attempt))
         size = len(case.rivals) * len(attempt.hypothesis.tokens) * -(-SCORED_TOKENS // self.model.logit_rows)
-        if size and (yield Chore(Questioning(self.model, self.memory.network), (attempt, case.rivals), size)):
+        if size and (
+            followed := (yield Chore(Questioning(self.model, self.memory.network), (attempt, case.rivals), size))
+        ):
             case.attempts[-1] = replace(attempt, flags=attempt.flags | {"meaning"})
+            case.meet(omissions(self.model, case.piece, followed[0]))

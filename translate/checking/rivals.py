@@ -21,6 +21,8 @@ from translate.models.model import Model, Piece
 from translate.networks.interface import Network
 from translate.retrieval.matches import Match
 from translate.text import is_variant, is_word, reverted, similarity, words
+from translate.text.plain import sentence_case
+from translate.text.steps import stored_parts
 
 from .attempt import Attempt
 
@@ -55,6 +57,17 @@ def rivals_of(model: Model, attempt: Attempt) -> list[Rival]:
     return rivals_among(model, attempt.piece, attempt.decoded.matches, helped, attempt.text)
 
 
+def omissions(model: Model, piece: Piece, rival: Rival) -> list[Rival]:
+    """The source without its longest difference from a rival. Under pressure a beam may just leave that out."""
+    shorter = min(reverted(piece.text, rival.piece.text, omit=True), key=len, default="")
+    return [Rival(model.piece(shorter), rival.target)] if any(map(str.isalpha, shorter)) else []
+
+
+def _parts(model: Model, match: Match) -> list[tuple[str, str]]:
+    recipe, pair = model.recipe, (match.source, match.target)
+    return [pair] if recipe.raw else stored_parts(*pair, recipe.source_lang, recipe.target_lang)
+
+
 def _departs(text: str, output: str, source: str, target: str) -> bool:
     """Whether an output shows that it does not translate `source`, which spares the network a reading."""
     ours, theirs = words(output), words(target)
@@ -70,25 +83,25 @@ def rivals_among(
     """Of the stored variants of a source, the nearest, and the one whose pair `helped` by the most nats.
 
     There are none if this very source is stored. One difference that shows could hide another that does not, so
-    a nearest variant with a few gives a rival for each.
+    a nearest variant with a few also gives a rival for each.
     """
     own = words(piece.text)
     variants = [
         (similarity(own, theirs), helped[match.id], source, target)
         for match in matches
         if is_variant(own, match.words) or _SIGNS.search(match.source)
-        for source, target in teaching.sentence_pairs(model, match.source, match.target)
+        for source, target in _parts(model, match)
         if is_variant(own, theirs := match.words if source == match.source else words(source))
     ]
     nearest = [found[2:] for found in sorted(variants)[-1:]]
     helper = [found[2:] for found in sorted(variants, key=lambda found: found[1])[-1:] if found[1]]
-    pieces = functools.cache(model.piece)
+    lowered = str if model.recipe.raw else functools.partial(sentence_case, lang=model.recipe.source_lang)
+    pieces = functools.cache(lambda source: model.piece(lowered(source)))
     if any(pieces(source).source == piece.source for source, _ in nearest):
         return []
     texts = dict(nearest + helper)
     for source, target in nearest:
         if 1 < len(singly := reverted(piece.text, source)) <= _MOST_APART:
-            del texts[source]
             texts |= dict.fromkeys(singly, target)
     rivals = [
         Rival(pieces(source), target)
@@ -103,12 +116,12 @@ class Questioning:
     model: Model
     network: Network
 
-    def __call__(self, cases: list[tuple[Attempt, list[Rival]]]) -> list[bool]:
-        """For each attempt, whether its source's difference from some rival fails to show."""
+    def __call__(self, cases: list[tuple[Attempt, list[Rival]]]) -> list[list[Rival]]:
+        """For each attempt, the rivals from which its source's difference fails to show."""
         verdicts = iter(
             _suspected(self.model, self.network, [(attempt, rival) for attempt, rivals in cases for rival in rivals])
         )
-        return [any([next(verdicts) for _ in rivals]) for _, rivals in cases]  # noqa: C419
+        return [[rival for rival in rivals if next(verdicts)] for _, rivals in cases]
 
 
 def _suspected(model: Model, network: Network, trials: Sequence[tuple[Attempt, Rival]]) -> list[bool]:
@@ -137,6 +150,8 @@ def _is_suspect(model: Model, attempt: Attempt, rival: Rival, leads: np.ndarray)
     # Where the memory overruled a token that only the source calls for, the rest must make up for it.
     overruled = -leads[:, 1] * (found.favourites != found.tokens)
     owed = max(min(overruled.max(), _MOST_OVERRULED), min(_PER_WORD * added.total(), _MOST_OWED))
+    if added and words(attempt.text or "") == words(rival.target):  # A mere copy needs more than noise to clear it.
+        owed = max(owed, _MOST_OWED * added.total())
     return leads[:, 0].sum() + owed > _TOLERANCE and not _has_term(model, attempt, rival, added.keys())
 
 

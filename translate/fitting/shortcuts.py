@@ -101,7 +101,7 @@ def _fitted(states: np.ndarray, head: Head, rank: int) -> Sketch:
     """The directions in which these states move the logits most."""
     variances, axes = np.linalg.eigh(np.cov(states.T))
     spread = np.sqrt(variances.clip(0) + _RIDGE * np.median(variances) + 1e-9 * variances[-1] + 1e-30)
-    moves = head.times(axes * spread, every=1 + len(head.bias) // 32_768).astype(np.float64)  # (tokens, D)
+    moves = np.vstack(list(head.times(axes * spread, 1 + len(head.bias) // 32_768)), dtype=float)  # (tokens, D)
     strengths, best = (part[..., : -rank - 1 : -1] for part in np.linalg.eigh(moves.T @ moves))
     down, up = axes / spread @ best, axes * spread @ best
     balance = strengths.clip(1e-30) ** 0.25  # So that neither factor's 8 bits go to a few directions.

@@ -1,6 +1,7 @@
 """A checkpoint: its configuration, tokenizer and fingerprint, and the networks that run it."""
 
 import contextlib
+import ctypes
 import functools
 import json
 import threading
@@ -92,6 +93,7 @@ class Checkpoint:
             made.tensors = tensors
         else:
             made.tensors = Tensors.of(module.state_dict().items(), name)
+            made.tensors.digests()
         return made
 
     @classmethod
@@ -135,7 +137,9 @@ class Checkpoint:
         key = self.dtype if usual else getattr(torch, str(precision)), generic
         with _loading:
             if key not in self._networks:
+                release_memory()
                 self._networks[key] = self.new_network(self.device, *key)
+                release_memory()
         return self._networks[key]
 
     def new_network(self, device: torch.device, dtype: torch.dtype, generic: bool = False) -> Network:
@@ -181,6 +185,12 @@ def _tokenizer(name: str, config: Any) -> "PreTrainedTokenizerBase":
             vocabulary = json.loads(backend.to_str())["model"]["vocab"]
             backend.model = tokenizers.models.Unigram(list(map(tuple, vocabulary)), tokenizer.unk_token_id)
     return tokenizer
+
+
+def release_memory() -> None:
+    """Reading a tokenizer or packing weights leaves tens of megabytes free, which glibc would keep."""
+    with contextlib.suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _folder(name: str) -> Path | None:

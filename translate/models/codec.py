@@ -114,6 +114,8 @@ class Codec:
         if gaps := not self._raw and self.alphabet.unknown in values:
             values = [self.alphabet.size + ord(GAP) if value == self.alphabet.unknown else value for value in values]
         text = self.alphabet.write(values, write, letters)
+        if spelled and self.alphabet.ends_words:  # Moses's mark for a hyphen, which a spelled-out space hid from it.
+            text = text.replace(" @-@ ", "-")
         if spelled and attested is not None:
             text = self._capitals.correct(text, " ".join(attested))
         text = self._capitals.fill(text) if gaps else text

@@ -17,7 +17,7 @@ from translate.networks.tuned import TunedNetwork
 from translate.settings import checked_precision
 from translate.text import Hints, Masked, Masker
 
-from .checkpoint import Checkpoint, absolute, pretrained
+from .checkpoint import Checkpoint, absolute, pretrained, release_memory
 from .codec import Codec, Source
 from .prompts import prompt_for
 
@@ -146,7 +146,9 @@ class Model:
 
 
 def _screened(network: TunedNetwork, sketch: str) -> TunedNetwork:
-    return network.screened(Sketch.of(unpacked(sketch).reshape(-1, network.dim)))
+    screened = network.screened(Sketch.of(unpacked(sketch).reshape(-1, network.dim)))
+    release_memory()
+    return screened
 
 
 @functools.lru_cache(maxsize=1)

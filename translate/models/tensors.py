@@ -66,6 +66,10 @@ class Tensors(Mapping[str, torch.Tensor]):
             raise ModelError(f"The model in {self._origin} has changed since it was opened; open it again.")
         return tensor
 
+    def first_name(self, name: str) -> str:
+        """Of all tensors that are known to equal this one."""
+        return next((other for other, digest in self._known.items() if digest == self._known.get(name)), name)
+
     def digests(self) -> list[str]:
         """Of the parameters, as a sorted set, because names and ties change between transformers releases."""
         if not self._known:

@@ -6,11 +6,13 @@ source's keys and values.
 
 import copy
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+
+from translate.models.tensors import Tensors
 
 from . import weights
 from .attention import Sight
@@ -34,7 +36,7 @@ class _Context(NamedTuple):
 
 
 class TunedNetwork:
-    def __init__(self, config: Any, tensors: Mapping[str, torch.Tensor], ops: TorchOperators, longest: int) -> None:
+    def __init__(self, config: Any, tensors: Tensors, ops: TorchOperators, longest: int) -> None:
         self.ops, self.dim = ops, config.hidden_size
         self.head: Callable[[Array], Logits]
         self.encoder, self.decoder, self.head = weights.read(config, tensors, ops, longest)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +10,10 @@ import torch
 from torch.nn import functional
 
 from translate.models.families import family_of
+from translate.models.tensors import Tensors
 
 from . import positions
+from .cpu.head import Head
 from .operators import Array, CpuOperators, Operator, TorchOperators
 
 _TANH_GELU = functools.partial(functional.gelu, approximate="tanh")
@@ -71,12 +73,14 @@ def can_read(config: Any, longest: int) -> bool:
 
 
 def read(
-    config: Any, tensors: Mapping[str, torch.Tensor], ops: TorchOperators, longest: int
+    config: Any, tensors: Tensors, ops: TorchOperators, longest: int
 ) -> tuple[Stack | None, Stack, Callable[[Array], torch.Tensor]]:
     """Return any encoder, the decoder and the output projection, for sequences of up to `longest` tokens."""
     family, reader = family_of(config), _Reader(config, tensors, ops, longest)
     name = reader.first(f"{family.projection}.weight", *reader.embeddings("decoder"))
     head = ops.head(reader.tied(name), tensors["final_logits_bias"][0] if "final_logits_bias" in tensors else None)
+    if isinstance(head, Head):
+        reader.tables[name] = head.rows
     if family.layout == "llama":
         return None, reader.llama(), head
     stack = reader.t5 if family.layout == "t5" else reader.bart
@@ -84,24 +88,26 @@ def read(
 
 
 class _Reader:
-    def __init__(self, config: Any, tensors: Mapping[str, torch.Tensor], ops: TorchOperators, longest: int) -> None:
+    def __init__(self, config: Any, tensors: Tensors, ops: TorchOperators, longest: int) -> None:
         self._config, self._tensors, self._ops, self._longest = config, tensors, ops, longest
         # A tensor with several uses takes room once. The CPU's operators pack their own forms of it.
         tied = (
             tensors.__getitem__ if isinstance(ops, CpuOperators) else functools.cache(lambda n: ops.array(tensors[n]))
         )
-        self.tied, self._table = tied, functools.cache(lambda name: ops.table(tied(name)))
+        self.tied, self.tables = tied, dict[str, Operator]()
 
     def first(self, *names: str) -> str:
-        """A file has a tied tensor under only one of its names."""
-        return next((name for name in names if name in self._tensors), names[0])
+        """A file has a tied tensor under any of its names. The same tensor always gets the same one here."""
+        return self._tensors.first_name(next((name for name in names if name in self._tensors), names[0]))
 
     def embeddings(self, side: str) -> list[str]:
         own = ["embed_tokens", f"{side}.embed_tokens", "shared", "decoder.embed_tokens", "encoder.embed_tokens"]
         return [f"{name}.weight" for name in [*own, family_of(self._config).projection]]
 
     def _embedding(self, side: str) -> Operator:
-        return self._table(self.first(*self.embeddings(side)))
+        if (name := self.first(*self.embeddings(side))) not in self.tables:
+            self.tables[name] = self._ops.table(self.tied(name))
+        return self.tables[name]
 
     def _linear(self, *names: str, scale: float = 1.0) -> Operator:
         def joined(kind: str) -> torch.Tensor:

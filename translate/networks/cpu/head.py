@@ -6,7 +6,7 @@ logit, and only the tokens that it favours, or that the memory asks about, get t
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
 
@@ -19,14 +19,14 @@ from kvstore.kernels.compiling import kernel
 from kvstore.kernels.simd import add, below, fma, highest, lowest_bit, maximum, prefetch, rough_exp, sub, total
 
 from .kernels import rank
-from .matmul import BLOCK, Bytes, PackedLinear, load, multiply, rotate, splat
+from .matmul import BLOCK, Bytes, PackedLinear, blocks, load, multiply, rotate, splat
 
 _KEPT = 32  # A row's best tokens that are listed.
 # The vocabulary is dealt into BLOCK hands. Tokens are tried down to where so many hands have one: as few as reach
 # this many nats below the best estimate, which is about 16 to 50 tokens.
 _FEWEST_HANDS, _MOST_HANDS, _SPAN = 14, 34, 7.0
 _ESTIMATES = 2**20  # That are held at a time, in the processor's cache.
-_CHUNK = 2048  # Tokens whose weights are widened to float32 at a time.
+_CHUNK = 1024  # Tokens whose weights are widened to float32 at a time.
 
 
 class Sketch(NamedTuple):
@@ -49,7 +49,7 @@ class Sketch(NamedTuple):
 
 class Head:
     def __init__(self, weight: np.ndarray, bias: np.ndarray | None) -> None:
-        self.weights = Bytes.of(weight)
+        self.weights, self._inputs = Bytes.of(weight), weight.shape[1]
         self.bias = np.zeros(len(weight), np.float32) if bias is None else bias
 
     @functools.cached_property
@@ -59,25 +59,28 @@ class Head:
     def __call__(self, states: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(self._whole(states))
 
-    def times(self, matrix: np.ndarray, every: int = 1) -> np.ndarray:
-        """(D, n) -> (V, n): the weights times a matrix, or only `every` so many rows of that."""
-        turned, rows = (
-            torch.from_numpy(_rotated(np.ascontiguousarray(matrix.T, np.float32))).T,
-            self.weights.rows[::every],
-        )
-        parts = [part.float() @ turned for part in torch.from_numpy(rows).split(_CHUNK)]
-        return torch.cat(parts).numpy() * self.weights.scales[::every, None]
+    def rows(self, tokens: np.ndarray, scale: float = 1.0) -> np.ndarray:
+        """The weights of these tokens, for a model whose embedding they are too."""
+        turned = self.weights.rows[tokens] * (self.weights.scales[tokens, None] * np.float32(scale))
+        return np.ascontiguousarray(_rotated(turned)[:, : self._inputs])
+
+    def times(self, matrix: np.ndarray, every: int = 1) -> Iterator[np.ndarray]:
+        """The weights, or only `every` so many of their rows, times a (D, n) matrix: (V, n) in parts."""
+        turned = torch.from_numpy(_rotated(np.ascontiguousarray(matrix.T, np.float32))).T
+        parts = (torch.from_numpy(array[::every]).split(_CHUNK) for array in self.weights)
+        return ((rows.float() @ turned).mul_(scales[:, None]).numpy() for rows, scales in zip(*parts, strict=True))
 
 
 class Screen:
     def __init__(self, head: Head, sketch: Sketch) -> None:
-        self.head = head
-        estimates = head.times(np.column_stack([sketch.mean, sketch.up]))
-        padding = -len(estimates) % BLOCK  # Tokens that never come up.
-        bias = np.pad(estimates[:, 0] + head.bias, (0, padding), constant_values=-1e30)
-        down = PackedLinear(Bytes.of(sketch.down.T), -sketch.mean @ sketch.down)
-        up = PackedLinear(Bytes.of(np.pad(estimates[:, 1:], ((0, padding), (0, 0)))), bias)
-        self._down, self._up, self._size = down, up, len(bias)
+        self.head, self._size = head, blocks(len(head.bias))  # Padded with tokens that never come up.
+        up = Bytes(np.zeros((self._size, blocks(sketch.up.shape[1])), np.int8), np.zeros(self._size, np.float32))
+        bias = np.pad(head.bias, (0, self._size - len(head.bias)), constant_values=-1e30)
+        for number, part in enumerate(head.times(np.column_stack([sketch.mean, sketch.up]))):
+            own = slice(number * _CHUNK, number * _CHUNK + len(part))
+            up.rows[own], up.scales[own] = Bytes.of(part[:, 1:])
+            bias[own] += part[:, 0]
+        self._down, self._up = PackedLinear(Bytes.of(sketch.down.T), -sketch.mean @ sketch.down), PackedLinear(up, bias)
 
     def __call__(self, states: np.ndarray) -> "Screened":
         rows, turned = len(states), _rotated(states)
@@ -134,7 +137,7 @@ class Screened:
 
 @kernel
 def _rotated(x: np.ndarray) -> np.ndarray:
-    turned = np.empty((len(x), -(-x.shape[1] // BLOCK) * BLOCK), np.float32)
+    turned = np.empty((len(x), blocks(x.shape[1])), np.float32)
     for r in range(len(x)):
         rotate(x, r, turned[r])
     return turned
