@@ -51,6 +51,17 @@ def lessons(model: Model, pairs: Sequence[tuple[str, str]]) -> list[Lesson]:
     return [lesson for lesson in made if lesson.pair not in unfit]
 
 
+def first_lessons(model: Model, pairs: Sequence[tuple[str, str]], tokens: int) -> list[Lesson]:
+    """As many `lessons` as fill so many tokens."""
+    taught: list[Lesson] = []
+    for first in range(0, len(pairs), 128):
+        for lesson in lessons(model, pairs[first : first + 128]):
+            taught.append(lesson._replace(pair=first + lesson.pair))
+            if (tokens := tokens - len(lesson.values)) <= 0:
+                return taught
+    return taught
+
+
 def force(reading: Reading, batch: Sequence[Lesson], logits: bool = False) -> tuple[torch.Tensor, Logits | None]:
     """Return the key of every value, packed, and if asked the logits. Forced positions are left out."""
     keys, found = reading.force([lesson.inputs for lesson in batch], logits)

@@ -1,5 +1,6 @@
 """Length-sorted batches, sized by tokens, that run side by side and split when memory runs out."""
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -44,21 +45,14 @@ def lanes(device: torch.device) -> int:
     return threads if device.type == "cpu" and threads <= _MOST_LANES else 1
 
 
-def each(
-    work: Callable[[list[int]], list[T]], lengths: Sequence[int], tokens: int, device: torch.device
-) -> Iterator[tuple[int, T]]:
-    """Yield every index and its result."""
-    count, plan = lanes(device), by_length(lengths, tokens)
-    if not 1 < count <= len(plan):
-        for batch in plan:
-            yield from zip(batch, within_memory(work, batch), strict=True)
+def side_by_side(work: Callable[[list[int]], T], plan: list[list[int]], device: torch.device) -> Iterator[T]:
+    """Yield the result of each batch, in order."""
+    if not 1 < lanes(device) <= len(plan):
+        yield from map(work, plan)
         return
-    if len(plan) < 4 * count:  # Smaller batches end more evenly.
-        plan = by_length(lengths, tokens // 2)
-    pool = single_threaded(count)
+    pool = single_threaded(lanes(device))
     try:
-        for batch, results in zip(plan, pool.map(within_memory, itertools.repeat(work), plan), strict=True):
-            yield from zip(batch, results, strict=True)
+        yield from pool.map(work, plan)
     finally:
         pool.shutdown(cancel_futures=True)
 
@@ -66,8 +60,12 @@ def each(
 def in_batches(
     work: Callable[[list[int]], list[T]], lengths: Sequence[int], tokens: int, device: torch.device
 ) -> list[T]:
-    """The results of `each`, in index order."""
-    results = dict(each(work, lengths, tokens, device))
+    """One result for each index."""
+    plan = by_length(lengths, tokens)
+    if 1 < lanes(device) <= len(plan) < 4 * lanes(device):  # Smaller batches end more evenly.
+        plan = by_length(lengths, tokens // 2)
+    done = side_by_side(functools.partial(within_memory, work), plan, device)
+    results = dict(zip(itertools.chain(*plan), itertools.chain(*done), strict=True))
     return [results[i] for i in range(len(lengths))]
 
 

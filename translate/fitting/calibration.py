@@ -1,15 +1,15 @@
 """Fitting the mixer to a store, by the likelihood of translations that the store has not been allowed to see."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 import kvstore
 from translate.building.sampling import Reservoir
-from translate.building.teaching import SCORED_TOKENS, lessons, sizes
+from translate.building.teaching import SCORED_TOKENS, first_lessons, lessons, sizes
 from translate.decoding import batches
 from translate.decoding.scores import Neighbours
 from translate.metadata import Calibration, Metadata, Terms, Tuned
@@ -26,6 +26,7 @@ from . import shortcuts
 from .observation import Observation
 from .training import Sample, train
 
+T = TypeVar("T")
 _MIXER_TOKENS = 4000  # Enough for a few coefficients.
 # The combiner learns from a quarter of the store's tokens, within these bounds. With fewer the prior is better, and
 # more gain nothing.
@@ -162,30 +163,38 @@ def trials(
     model: Model, memories: Sequence[Memory], examples: Sequence[Example], tokens: int, progress: Progress
 ) -> list[Trial]:
     """One trial for each memory, on the first examples that fill `tokens`."""
-    parts = [
-        [Trial.of(seen, seen.evidence(memory, exclude)) for memory in memories]
-        for seen, exclude in _observations(model, memories[0].network, examples, tokens, progress)
-    ]
+
+    def work(seen: Observation, exclude: list[Collection[str]]) -> list[Trial]:
+        return [Trial.of(seen, seen.evidence(memory, exclude)) for memory in memories]
+
+    parts = _observed(work, model, memories[0].network, examples, tokens, progress)
     return [Trial.joined(column) for column in zip(*parts, strict=True)]
 
 
 def sample(model: Model, memory: Memory, examples: Sequence[Example], tokens: int, progress: Progress) -> Sample:
     """What the combiner learns from, on the first examples that fill `tokens`."""
-    observations = _observations(model, memory.network, examples, tokens, progress)
-    return Sample.joined(
-        [Sample.of(seen, memory.retrieve(seen.texts, seen.vectors, ids)) for seen, ids in observations]
-    )
+
+    def work(seen: Observation, exclude: list[Collection[str]]) -> Sample:
+        return Sample.of(seen, memory.retrieve(seen.texts, seen.vectors, exclude))
+
+    return Sample.joined(list(_observed(work, model, memory.network, examples, tokens, progress)))
 
 
-def _observations(
-    model: Model, network: Network, examples: Sequence[Example], tokens: int, progress: Progress
-) -> Iterator[tuple[Observation, list[Collection[str]]]]:
-    taught = lessons(model, [(example.source, example.target) for example in examples])
-    taught = taught[: np.searchsorted(np.cumsum([len(lesson.values) for lesson in taught]), tokens) + 1]
-    done = 0
-    for batch in batches.by_length(sizes(taught), min(SCORED_TOKENS, model.logit_rows)):
-        yield (
-            Observation.of(model, network, [taught[i] for i in batch]),
-            [examples[taught[i].pair].exclude for i in batch],
-        )
+def _observed(
+    work: Callable[[Observation, list[Collection[str]]], T],
+    model: Model,
+    network: Network,
+    examples: Sequence[Example],
+    tokens: int,
+    progress: Progress,
+) -> Iterator[T]:
+    taught = first_lessons(model, [example[:2] for example in examples], tokens)
+
+    def observe(batch: list[int]) -> T:
+        own = [taught[i] for i in batch]
+        return work(Observation.of(model, network, own), [examples[lesson.pair].exclude for lesson in own])
+
+    done, plan = 0, batches.by_length(sizes(taught), min(SCORED_TOKENS, model.logit_rows))
+    for batch, result in zip(plan, batches.side_by_side(observe, plan, model.device), strict=True):
+        yield result
         progress("Calibrating", done := done + len(batch), len(taught))

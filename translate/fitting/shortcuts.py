@@ -33,7 +33,7 @@ _MOST_MISSED = 0.02  # The probability, among a token's five best, that a screen
 @torch.inference_mode()
 def precision(model: Model, pairs: Sequence[tuple[str, str]]) -> Precision | None:
     """int8, unless that moves the predictions for these pairs too far. None if the model is too large to try."""
-    checkpoint, taught = model.checkpoint, _first(teaching.lessons(model, pairs), _TOKENS)
+    checkpoint, taught = model.checkpoint, teaching.first_lessons(model, pairs, _TOKENS)
     if not taught or (checkpoint.parameters > LARGE and (model.device != CPU or not checkpoint.tuned)):
         return None
     usual = usual_type(checkpoint.family, checkpoint.parameters, CPU)
@@ -61,16 +61,14 @@ def sketch(model: Model, pairs: Sequence[tuple[str, str]]) -> str | None:
         return None
     network = checkpoint.network("int8") if model.device == CPU else checkpoint.new_network(CPU, torch.int8)
     assert isinstance(network, TunedNetwork) and isinstance(network.head, Head)
-    taught = _first(teaching.lessons(model, pairs[: checkpoint.dim]), _STATES * checkpoint.dim + _TOKENS)
-    held = _first(taught[: (len(taught) + 1) // 2], _TOKENS)
+    taught = teaching.first_lessons(model, pairs, _STATES * checkpoint.dim + _TOKENS)
+    held = teaching.first_lessons(model, pairs[: (len(pairs) + 1) // 2], _TOKENS)
+    if not held:
+        return None
     states = _states(network, taught[len(held) :] + _random(model, _STATES * checkpoint.dim // 2))
     fitted = _fitted(states, network.head, rank)
     missed = _missed(Screen(network.head, fitted), _states(network, held))
     return packed(fitted.rows) if missed <= _MOST_MISSED else None
-
-
-def _first(taught: list[Lesson], tokens: int) -> list[Lesson]:
-    return taught[: np.searchsorted(np.cumsum([len(lesson.values) for lesson in taught]), tokens) + 1]
 
 
 def _predictions(network: Network, taught: Sequence[Lesson]) -> Iterator[torch.Tensor]:
