@@ -32,6 +32,29 @@ def test_hits_name_their_sentence_and_position(tmp_path, keys, quantizer, quanti
     )
 
 
+@pytest.mark.parametrize("backend", ["numba", "torch"])
+def test_ragged_queries_equal_one_at_a_time(backend):
+    lengths, within = [9, 0, 3000, 40, 700], [0, 0, 1, 2, *[3] * 11, 4, 4]
+    quantizer, codes, queries = case(0, lengths, 20, 4)
+    subset, queries = subset_of(quantizer, codes, lengths), queries.flatten(0, 1)[: len(within)]
+    for sift in (False, True):
+        found = subset.search(queries, 12, backend, within=within, sift=sift)
+        for at, own in enumerate(within):
+            alone = subset.search(queries[at : at + 1], 12, backend, within=[own], sift=sift)
+            assert torch.equal(found.rows[at], alone.rows[0])
+    exact = torch.cat([subset.select([own]).search(queries[at][None], 12).rows for at, own in enumerate(within)])
+    assert torch.equal(subset.search(queries, 12, backend, within=within).rows, exact)
+    with pytest.raises(kvstore.InvalidArgument, match="ascending"):
+        subset.search(queries[:2], within=[1, 0])
+
+
+def test_sifting_finds_a_key_that_is_near():
+    quantizer, codes, _ = case(0, [5000], 20, 1)
+    rows = np.arange(0, 5000, 250)
+    found = subset_of(quantizer, codes, [5000]).search(quantizer.decode(codes[rows]), 4, within=0 * rows, sift=True)
+    assert found.distances[:, 0].max() < 1e-3 and found.distances.isfinite().all()
+
+
 def test_select_reorders_and_repeats_subsets():
     quantizer, codes, queries = case(0, [9, 30, 4], 4, 3)
     subset = subset_of(quantizer, codes, [9, 30, 4])

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import translate
-from translate.building.teaching import Lesson
+from translate.building.teaching import Lesson, lessons
 from translate.fitting.observation import Observation
+from translate.networks.cpu.head import Screened
 from translate.reports.evaluation import score
 from translate.retrieval import matches
 
@@ -86,6 +87,15 @@ def test_capitals_that_the_vocabulary_lacks_are_written(translator):
 def test_a_language_pair_that_the_model_lacks_is_refused(tmp_path):
     with pytest.raises(translate.ModelError, match="en to de"):
         translate.build(tmp_path / "s", PAIRS, model=MODEL, source_lang="de", target_lang="en")
+
+
+def test_the_shortcuts_leave_the_predictions_nearly_as_they_are(translator):
+    model, sketch = translator.model, translator.store.metadata["calibration"]["sketch"]
+    taught = lessons(model, list(zip(UNSEEN, lines("unseen.de"), strict=True)))
+    exact, quick = (Observation.of(model, n, taught) for n in (model.network("float32"), model.network(None, sketch)))
+    assert model.recipe.precision == "int8" and isinstance(quick.rows.scores.logits, Screened)
+    assert 0 < abs(quick.base - exact.base).mean() < 0.12
+    assert (quick.rows.scores.tokens[:, 0] == exact.rows.scores.tokens[:, 0]).mean() > 0.93
 
 
 def test_an_explanation_has_the_probabilities_of_the_network_that_decoded(translator):

@@ -177,6 +177,16 @@ def test_tuning_saves_settings_that_later_calls_use(translator):
         assert translator.memory(view, preset="paper").settings.n == 256
 
 
+def test_tuning_measures_the_precision_of_a_store_that_has_none(store):
+    with kvstore.Store.open(store) as opened, opened.writer() as writer:
+        writer.set_metadata(opened.metadata | {"precision": None})
+    with translate.Translator.open(store, device="cpu") as translator:
+        assert translator.model.network() is translator.model.checkpoint.network("float32")
+        translate.tune(translator, PAIRS[:5])
+        assert translator.store.metadata["precision"] == "int8"
+        assert translator.model.network() is translator.model.checkpoint.network("int8")
+
+
 def test_an_explanation_adds_up(translator):
     report = json.loads(json.dumps(translate.explain(translator, PAIRS[3][0], exact=False)))
     (sentence,) = report["sentences"]

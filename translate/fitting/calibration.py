@@ -12,7 +12,7 @@ from translate.building.sampling import Reservoir
 from translate.building.teaching import SCORED_TOKENS, first_lessons, lessons, sizes
 from translate.decoding import batches
 from translate.decoding.scores import Neighbours
-from translate.metadata import Calibration, Metadata, Terms, Tuned
+from translate.metadata import Calibration, Metadata, Terms, Tuned, recipe_of
 from translate.models.model import Model
 from translate.networks.interface import Network
 from translate.pairs import Owner, unused
@@ -109,6 +109,17 @@ def refresh(store: kvstore.Store, model: Model, progress: Progress, tags: Owners
     ratio = np.median([len(lesson.values) / max(1, lesson.source.size) for lesson in taught])
     save(store, trial.fit(), length_ratio=round(float(ratio), 3), size=size, sketch=sketch)
     fit_combiner(store, model, examples, progress, tags)
+
+
+def measure(store: kvstore.Store, model: Model, examples: Sequence[Example]) -> None:
+    """Give a store whose build measured no precision, and this model of it, the shortcuts that do no harm."""
+    pairs = [example[:2] for example in examples]
+    model.recipe = replace(model.recipe, precision=shortcuts.precision(model, pairs[: shortcuts.PAIRS]))
+    sketch = shortcuts.sketch(model, pairs)
+    with store.writer(timeout=None) as writer:
+        old = Metadata.read(store)
+        identity = replace(recipe_of(store), precision=model.recipe.precision)
+        replace(old, identity=identity, calibration=replace(old.calibration, sketch=sketch)).write(store, writer)
 
 
 def fit_combiner(

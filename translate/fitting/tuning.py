@@ -26,6 +26,9 @@ def tune(translator: Translator, pairs: Pairs | None = None, *, progress: Progre
     """Fit on dev `pairs`, or on stored pairs kept from finding themselves, and save the result in the store."""
     with translator.store.snapshot() as view:
         stored = calibration.held_out(view)
+    if not translator.model.recipe.precision:
+        calibration.measure(translator.store, translator.model, stored)
+    with translator.store.snapshot() as view:
         examples = stored if pairs is None else _examples(view, pairs)
         subsets = [(n, how) for n, how in _SUBSETS if how == "vectors" or "lexical" in view.indexes]
         memories = [
