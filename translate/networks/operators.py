@@ -15,7 +15,7 @@ from kvstore.kernels.compiling import features
 
 from .attention import Sight, attention
 from .cache import BlockCache, Cache
-from .cpu import kernels
+from .cpu import attending, kernels
 from .cpu.head import Head
 from .cpu.matmul import Bytes, PackedLinear
 from .transfers import Later, Upload
@@ -170,7 +170,7 @@ class CpuOperators(TorchOperators):
         kernels.turn(x, heads, angles, positions)
 
     def bias(self, by_offset: torch.Tensor) -> Array:
-        return self.array(functional.pad(by_offset.T, (0, kernels.BIAS_MARGIN)))
+        return self.array(functional.pad(by_offset.T, (0, attending.BIAS_MARGIN)))
 
     def attention(self, sight: Sight, heads: int, bias: Array | None, upload: Upload) -> Operator:
         fixed: tuple[Any, ...] = *sight[:4], _NOTHING if bias is None else bias
@@ -178,7 +178,7 @@ class CpuOperators(TorchOperators):
 
         def apply(queries: Array, pool: Array) -> Array:
             out = np.empty_like(queries)
-            parallel.run(kernels.attend, kernels.attend_parallel, shares, heads, queries, pool, *fixed, out)
+            parallel.run(attending.attend, attending.attend_parallel, shares, heads, queries, pool, *fixed, out)
             return out
 
         return apply

@@ -1,7 +1,6 @@
-"""CPU kernels for normalisation, attention and the top of a softmax. `operators.py` holds their plain forms."""
+"""CPU kernels for normalisation, moving rows and the top of a softmax. `operators.py` holds their plain forms."""
 
 import math
-from typing import Any
 
 import numpy as np
 from numba import prange
@@ -10,27 +9,20 @@ from kvstore.kernels import simd
 from kvstore.kernels.compiling import kernel
 from kvstore.kernels.simd import (
     add,
-    at,
     below,
     exp,
     fma,
-    highest,
     lowest_bit,
     maximum,
     mul,
-    prefetch,
     store,
     sub,
     total,
-    totals,
 )
 
 from .matmul import BLOCK, load, splat
 
-_KEYS = 8  # That attention takes at a time.
-_load_keys, _splat_keys = simd.vectors(_KEYS)
 _load_one, _splat_one = simd.vectors(1)  # For what is left of a row after its whole blocks.
-BIAS_MARGIN = _KEYS  # Entries past the end of each head's bias, which are read and not used.
 _MOST_HALF = 65504.0
 
 
@@ -90,99 +82,6 @@ def turn(x: np.ndarray, heads: int, angles: np.ndarray, positions: np.ndarray) -
             first, second = x[r, 2 * h * half :], x[r, (2 * h + 1) * half :]
             for c in range(half):
                 first[c], second[c] = first[c] * cos[c] - second[c] * sin[c], second[c] * cos[c] + first[c] * sin[c]
-
-
-@kernel(inline="always")
-def _eight_dots(query: Any, entries: np.ndarray, starts: np.ndarray, j: int, offset: int) -> Any:
-    return totals(
-        (
-            mul(query, load(entries, at(starts, j) + offset)),
-            mul(query, load(entries, at(starts, j + 1) + offset)),
-            mul(query, load(entries, at(starts, j + 2) + offset)),
-            mul(query, load(entries, at(starts, j + 3) + offset)),
-            mul(query, load(entries, at(starts, j + 4) + offset)),
-            mul(query, load(entries, at(starts, j + 5) + offset)),
-            mul(query, load(entries, at(starts, j + 6) + offset)),
-            mul(query, load(entries, at(starts, j + 7) + offset)),
-        )
-    )
-
-
-@kernel(inline="always")
-def _weights(scores: np.ndarray, first: int, count: int) -> float:
-    """Turn scores into weights, and return 1 over their sum."""
-    peaks, sums = _splat_keys(-np.inf), _splat_keys(0)
-    for j in range(first, first + count, _KEYS):
-        peaks = maximum(peaks, _load_keys(scores, j))
-    peak = _splat_keys(highest(peaks))
-    for j in range(first, first + count, _KEYS):
-        weights = exp(sub(_load_keys(scores, j), peak))
-        store(scores, j, weights)
-        sums = add(sums, weights)
-    return np.float32(1) / total(sums)
-
-
-@kernel
-def attend(
-    part: int,
-    parts: int,
-    heads: int,
-    queries: np.ndarray,
-    entries: np.ndarray,
-    index: np.ndarray,
-    groups: np.ndarray,
-    counts: np.ndarray,
-    positions: np.ndarray,
-    bias: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Keys and values are read in place through `index`, so beams share their past and their source."""
-    (rows, inner), width, room = queries.shape, entries.shape[1], index.shape[1] + _KEYS
-    size, stop, line = inner // heads, rows * (part + 1) // parts, 64 // entries.itemsize
-    whole, keys = size - size % BLOCK, np.arange(heads) * width // (2 * inner) * size  # Heads may share a key.
-    starts, ahead = np.empty(room, np.int64), np.empty(room, np.int64)  # This row's entries, and the next one's.
-    scores, scales = np.empty((heads, room), np.float32), np.empty(heads, np.float32)
-    for r in range(rows * part // parts, stop):
-        count, after = counts[r], min(r + 1, stop - 1)
-        for j in range(count + _KEYS - 1):
-            starts[j] = index[groups[r], min(j, count - 1)] * width
-            ahead[j] = index[groups[after], min(j, counts[after] - 1)] * width
-        for h, key in enumerate(keys):
-            query, offset = r * inner + h * size, h * bias.shape[1] + (bias.shape[1] - BIAS_MARGIN) // 2 - positions[r]
-            for j in range(0, count, _KEYS):
-                dots = _load_keys(bias, offset + j) if len(bias) else _splat_keys(0)
-                for c in range(0, whole, BLOCK):
-                    dots = add(dots, _eight_dots(load(queries, query + c), entries, starts, j, key + c))
-                    for i in range(j, j + _KEYS):
-                        prefetch(entries, at(ahead, i) + key + c)
-                        prefetch(entries, at(ahead, i) + key + c + line)
-                store(scores, h * room + j, dots)
-            for c in range(whole, size):
-                for j in range(count):
-                    scores[h, j] += total(mul(_load_one(queries, query + c), _load_one(entries, starts[j] + key + c)))
-            store(scores, h * room + count, _splat_keys(-np.inf))
-        for h in range(heads):
-            scales[h] = _weights(scores, h * room, count)
-        for h, key in enumerate(keys):
-            to, value = r * inner + h * size, width // 2 + key
-            for c in range(0, whole, BLOCK):
-                mixed = splat(0)
-                for j in range(count):
-                    mixed = fma(splat(at(scores, h * room + j)), load(entries, at(starts, j) + value + c), mixed)
-                    prefetch(entries, at(ahead, j) + value + c)
-                    prefetch(entries, at(ahead, j) + value + c + line)
-                store(out, to + c, mul(mixed, splat(scales[h])))
-            for c in range(whole, size):
-                rest = _splat_one(0)
-                for j in range(count):
-                    rest = fma(_splat_one(scores[h, j]), _load_one(entries, starts[j] + value + c), rest)
-                store(out, to + c, mul(rest, _splat_one(scales[h])))
-
-
-@kernel(parallel=True)
-def attend_parallel(parts: int, heads: int, *arrays: np.ndarray) -> None:
-    for part in prange(parts):
-        attend(np.int64(part), parts, heads, *arrays)
 
 
 @kernel(inline="always")
