@@ -18,7 +18,7 @@ _making = options.group(
     options.quantizer,
     click.option("--prompt", help="Text around each source, with {source} in it.  [default: the model's own]"),
     click.option(
-        "--precision", metavar=options.PRECISIONS, help="For this store on a CPU.  [default: int8 if that is harmless]"
+        "--precision", metavar=options.PRECISIONS, help="What this store uses.  [default: int8 if that is harmless]"
     ),
     options.cluster,
     options.device,

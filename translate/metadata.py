@@ -49,7 +49,7 @@ class Recipe:
     prompt: str
     treatment: int = TREATMENT
     encoder: str = AVGENC
-    precision: Precision | None = None  # On a CPU: the quickest that the build found harmless, if it measured.
+    precision: Precision | None = None  # As asked for, or the quickest that a build found harmless on a CPU.
 
     @property
     def raw(self) -> bool:

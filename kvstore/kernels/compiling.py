@@ -53,8 +53,10 @@ class _Cache(caching.FunctionCache):
     """Numba's own notices a change to a kernel's file, but not to the files that it was compiled with."""
 
     def _index_key(self, signature: Any, generator: Any) -> Any:
-        files = _sources(self._py_func, {__file__})
-        return super()._index_key(signature, generator), tuple(sorted(map(_digest, files)))
+        files = _sources(self._py_func, {__file__, str(Path(__file__).with_name("simd.py"))})
+        imported = [value for name, value in sorted(self._py_func.__globals__.items()) if name.isupper()]
+        constants = tuple(value for value in imported if isinstance(value, int))
+        return super()._index_key(signature, generator), tuple(sorted(map(_digest, files))), constants
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # A full disk costs the next process some time.

@@ -143,7 +143,8 @@ class Subset:
             within = _indices(within, len(self)).cpu().numpy()
             if len(within) != len(queries) or (within[1:] < within[:-1]).any():
                 raise InvalidArgument(f"within needs an index for each of {len(queries)} queries, in ascending order.")
-            if self._floats is None and self._quantizer and self.device.type == "cpu" and backend in (None, "numba"):
+            compiled = len(within) and self.device.type == "cpu" and backend in (None, "numba")
+            if compiled and self._floats is None and self._quantizer:
                 centroids = self._quantizer.tensors(self.device)["centroids"]
                 projected = self._quantizer.project_tensor(queries)
                 return _backend("numba", "cpu").ragged(self._keys, self._spans, centroids, projected, within, k, sift)

@@ -44,6 +44,7 @@ def test_ragged_queries_equal_one_at_a_time(backend):
             assert torch.equal(found.rows[at], alone.rows[0])
     exact = torch.cat([subset.select([own]).search(queries[at][None], 12).rows for at, own in enumerate(within)])
     assert torch.equal(subset.search(queries, 12, backend, within=within).rows, exact)
+    assert subset.search(queries[:0], 12, backend, within=[]).rows.shape == (0, 12)
     with pytest.raises(kvstore.InvalidArgument, match="ascending"):
         subset.search(queries[:2], within=[1, 0])
 

@@ -58,6 +58,15 @@ def test_moses_keeps_what_the_source_or_the_memory_spells(checkpoints, tmp_path)
         assert translator.translate([pairs[0][0]], exact=False, weight=0.999) == [pairs[0][1]]
 
 
+def test_a_stored_spelling_never_changes_a_number_of_the_source(checkpoints):
+    folding, moses = load(checkpoints("marian")), load(checkpoints("fsmt"))
+    stored = [("", "Es sind 10⁶ Zellen …"), ("", "Nimm 1,5 Beuten")]
+    for text in ("Es sind 106 Zellen", "Von 1...5 Zellen"):
+        assert folding.respelled(text, stored, f"It has {text.split()[-2]} cells") == text
+    assert folding.respelled("Es sind 106 Zellen ...", stored, "It has 10⁶ cells") == stored[0][1]
+    assert moses.respelled("Nimm 1, 5 Beuten", stored, "Take 1, 5 hives") == "Nimm 1, 5 Beuten"
+
+
 @pytest.mark.parametrize(
     ("family", "tag", "told"),
     [
@@ -115,12 +124,13 @@ def test_another_threads_text_never_becomes_a_chat_marker(checkpoints, monkeypat
     assert all(held) and set(counts) == {1}
 
 
-def test_a_checkpoint_that_lacks_a_weight_is_refused(checkpoints, tmp_path):
-    file = shutil.copytree(checkpoints("marian"), tmp_path / "m") / "model.safetensors"
+@pytest.mark.parametrize("name", ["layers.0.fc2", "embed_positions"])
+def test_a_checkpoint_that_lacks_a_weight_is_refused(checkpoints, tmp_path, name):
+    file = shutil.copytree(checkpoints("bart"), tmp_path / "m") / "model.safetensors"
     tensors = {name: tensor.clone() for name, tensor in safetensors.torch.load_file(file).items()}
-    del tensors["model.decoder.layers.0.fc2.weight"]
+    del tensors[f"model.decoder.{name}.weight"]
     safetensors.torch.save_file(tensors, file, {"format": "pt"})
-    with pytest.raises(translate.ModelError, match=r"lacks 1 of its weights, such as model\.decoder\.layers\.0\.fc2"):
+    with pytest.raises(translate.ModelError, match=f"lacks 1 of its weights, such as model.decoder.{name}"):
         translate.build(tmp_path / "s", tiny.PAIRS[:2], model=str(file.parent), **LANGUAGES)
 
 
@@ -178,9 +188,9 @@ def test_a_large_model_is_never_held_in_float32(checkpoints, family, tmp_path, m
     folder = shutil.copytree(checkpoints(family), tmp_path / "m")
     translate.build(tmp_path / "s", tiny.PAIRS[9:14], model=str(folder), device="cpu", **LANGUAGES)
     with translate.Translator.open(tmp_path / "s", device="cpu") as translator:
-        for precision in (None, "bfloat16"):
+        for precision in (None, "int8", "bfloat16"):
             assert translator.translate([tiny.PAIRS[9][0]], exact=False, precision=precision) == [tiny.PAIRS[9][1]]
-    assert torch.bfloat16 in types and torch.float32 not in types
+    assert torch.bfloat16 in types and types <= {torch.bfloat16, *[torch.int8] * (family == "qwen2")}
 
 
 def test_a_gpu_without_bfloat16_takes_a_large_model_in_float16(checkpoints, monkeypatch):

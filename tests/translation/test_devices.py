@@ -72,6 +72,15 @@ def test_the_count_notices_transfers_and_copies():
     assert accelerator.counts == {"uploads": 2, "reads": 1, "copied": 64}
 
 
+def test_short_sentences_after_long_ones_take_no_long_blocks(translator, monkeypatch):
+    pool, sizes = TorchOperators.pool, []
+    monkeypatch.setattr(TorchOperators, "pool", lambda *given: sizes.append(given[1]) or pool(*given))
+    with translator.store.snapshot() as view:
+        pieces = list(map(translator.model.piece, ["hive " * 60, *["A"] * 150]))
+        decoded(translator.memory(view, precision="bfloat16", weight=0, beam=1, batch_tokens=300), pieces)
+    assert 300 < max(sizes) <= 4 * 300
+
+
 def test_a_block_of_the_cache_that_fills_up_grows(checkpoints, monkeypatch):
     model = Model.new(Checkpoint.load(checkpoints("marian"), "cpu"), "en", "de")
     expected = search(model, UNSEEN[:3], 5)

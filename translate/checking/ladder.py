@@ -58,6 +58,7 @@ class Ladder:
 
     def climb(self, pieces: Sequence[Piece], progress: Progress = quiet) -> list[Case]:
         """A case for each piece. With a fixed weight it has the one attempt."""
+        _ = self.memory.network  # Loaded on this thread, where it holds up no other call.
         return engine.run([self._task(Case(piece, piece.text)) for piece in pieces], self.model.device, progress)
 
     def _task(self, case: Case) -> Task[Case]:

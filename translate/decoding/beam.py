@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+import kvstore
 from translate.models.codec import Source
 from translate.networks.logits import Logits
 from translate.networks.transfers import Upload
@@ -15,6 +16,7 @@ from translate.networks.transfers import Upload
 from .guide import Guide, Mixture, Rows
 from .hypotheses import TRACE, Hypothesis, traced
 from .rules import History, Rules
+from .scores import Scores
 from .selection import COLUMN, ROW, TOKEN, Policy, advance, distinct
 
 # A stored translation of half the source invites an early end, so ending before this share of the expected length
@@ -77,7 +79,11 @@ class Beams:
         length, self._length = self._length, self._length + 1
         if length < self._prefixes.shape[1]:
             return np.arange(len(self.sentences))
-        found = self._find(queries) if self._find else None
+        try:
+            found = self._find(queries) if self._find else None
+        except kvstore.InvalidArgument:
+            Scores.of(logits)  # Names the cause if that is NaN.
+            raise
         scores = self._rules.score(logits, self._policy.candidates, self._search.width == 1, self._histories(), found)
         rows = Rows.stepped(self.sentences, queries, scores, self._trace["token"])
         mixture = self._guide.consult(rows) if self._guide else Mixture.unguided(len(self.sentences))

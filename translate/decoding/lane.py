@@ -77,11 +77,10 @@ class Lane:
         return min(settings.batch_tokens or usual * USUAL_BEAM // max(USUAL_BEAM, settings.beam), self._room)
 
     def _has_room(self) -> bool:
-        """An accelerator is kept busier by one large batch than by several."""
         running = self._running.values()
         order = next(iter(running)).ticket.request
         return (
-            order.memory.device.type == "cpu"
+            not order.pads
             and len({own.admission for own in running}) < _MOST_ADMISSIONS
             and sum(own.ticket.request.size for own in running) <= _REFILL * self._batch_tokens(order)
         )

@@ -35,6 +35,10 @@ class Order(NamedTuple):
         return max(len(self.piece.source.tokens), model.batch_tokens * min(beam, USUAL_BEAM) // model.logit_rows)
 
     @property
+    def pads(self) -> bool:
+        return self.memory.network.pads
+
+    @property
     def kind(self) -> Hashable:
         return self.memory.kind, self.caution is None
 
@@ -159,10 +163,15 @@ class Agenda:
 
 def _taken(queues: list[dict[Hashable, "deque[Ticket]"]], kind: Hashable, room: int) -> list[Ticket]:
     taken: list[Ticket] = []
+    total = longest = 0
     for own in queues:
-        while own[kind] and (own[kind][0].request.size <= room or not taken):
+        while own[kind]:
+            request = own[kind][0].request
+            padded = isinstance(request, Order) and request.pads
+            if taken and (max(longest, request.size) * (len(taken) + 1) if padded else total + request.size) > room:
+                break
             taken.append(own[kind].popleft())
-            room -= taken[-1].request.size
+            total, longest = total + request.size, max(longest, request.size)
         if not own[kind]:
             del own[kind]
     return taken

@@ -23,7 +23,7 @@ from translate.networks.interface import Network
 from translate.networks.operators import CpuOperators, TorchOperators
 from translate.networks.tuned import TunedNetwork
 
-from .devices import CPU, choose_device, usual_type
+from .devices import CPU, LARGE, choose_device, usual_type
 from .families import family_of, vocabulary_size
 from .tensors import Tensors, is_parameter
 
@@ -133,7 +133,8 @@ class Checkpoint:
 
     def network(self, precision: Precision | None = None, generic: bool = False) -> Network:
         """Only a CPU has int8. `generic` is the module's own forward, untouched."""
-        usual = not precision or (precision == "int8" and (generic or self.device != CPU))
+        packs = self.device == CPU and not generic and (self.tuned or self.parameters <= LARGE)
+        usual = not precision or (precision == "int8" and not packs)
         key = self.dtype if usual else getattr(torch, str(precision)), generic
         with _loading:
             if key not in self._networks:
@@ -164,10 +165,14 @@ class Checkpoint:
 
 def _module(name: str) -> "PreTrainedModel":
     config = pretrained(transformers.AutoConfig.from_pretrained, name)
-    family_of(config)
+    family = family_of(config)
     kind = transformers.AutoModelForSeq2SeqLM if config.is_encoder_decoder else transformers.AutoModelForCausalLM
     module, report = pretrained(kind.from_pretrained, name, config=config, dtype="auto", output_loading_info=True)
-    if missing := sorted(key for key in report["missing_keys"] if is_parameter(key)):
+    if missing := sorted(
+        key
+        for key in report["missing_keys"]
+        if is_parameter(key) or ("embed_positions" in key and family.positions == "learned")
+    ):
         raise ModelError(
             f"{name} lacks {len(missing)} of its weights, such as {missing[0]}, which would be random. "
             "Download it again, or name a complete checkpoint."

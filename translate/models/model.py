@@ -11,7 +11,7 @@ import torch
 from translate.decoding.rules import Rules
 from translate.errors import InputError, ModelError
 from translate.metadata import AVGENC, RAW, TREATMENT, Precision, Recipe, unpacked
-from translate.networks.cpu.head import Sketch
+from translate.networks.cpu.head import Head, Sketch
 from translate.networks.interface import Network, Reading, Tokens
 from translate.networks.tuned import TunedNetwork
 from translate.settings import checked_precision
@@ -94,11 +94,12 @@ class Model:
         return cls(Checkpoint.matching(recipe.fingerprint, name, device), recipe, generic=generic)
 
     def network(self, precision: Precision | None = None, sketch: str | None = None) -> Network:
-        """By default in the recipe's precision on a CPU, and in 16 bits elsewhere."""
-        usual = self.recipe.precision if self.device.type == "cpu" or self.recipe.precision == "float16" else None
-        network = self.checkpoint.network(precision or usual, self._generic)
+        """By default in the recipe's precision. Only a projection in 8 bits is screened."""
+        network = self.checkpoint.network(precision or self.recipe.precision, self._generic)
+        if not (sketch and isinstance(network, TunedNetwork) and isinstance(network.head, Head)):
+            return network
         with self._screening:
-            return self._screened(network, sketch) if sketch and isinstance(network, TunedNetwork) else network
+            return self._screened(network, sketch)
 
     def piece(self, text: str, hints: Hints | None = None) -> Piece:
         """Mask and tokenize a text, which need not fit."""
@@ -124,7 +125,7 @@ class Model:
         if not ((spelling := self.codec.spelling) and self.masker):
             return output
         targets = [self.masker.mask_pair(*pair)[1] for pair in pairs if spelling.is_fragile(pair[1])]
-        return spelling.restore(output, [*targets, seen])
+        return spelling.restore(output, targets, seen)
 
     def fits(self, piece: Piece) -> bool:
         return len(piece.source.tokens) <= self.checkpoint.source_limit

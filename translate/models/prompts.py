@@ -34,8 +34,9 @@ def prompt_for(checkpoint: "Checkpoint", source_lang: str, target_lang: str, giv
     if style == "pair":
         _require_pair(name, (tokenizer.src_lang, tokenizer.tgt_lang), pair)
     if style == "pair or code":
-        _require_pair(name, (tokenizer.source_lang, tokenizer.target_lang), pair)
-        if codes := [code.strip("<>") for code in tokenizer.supported_language_codes]:
+        codes = [code.strip("<>") for code in tokenizer.supported_language_codes]
+        _require_pair(name, (tokenizer.source_lang, target_lang if codes else tokenizer.target_lang), pair)
+        if codes:
             return f">>{_pick(target_lang, codes, name)}<< {SLOT}"
     return SLOT
 

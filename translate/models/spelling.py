@@ -13,7 +13,10 @@ from typing import NamedTuple
 
 import regex
 
+from translate.text import MASK
+
 _UNIT = regex.compile(r"[\p{L}\p{M}\p{Nd}]+|\S")
+_NUMBERS = regex.compile(r"\w*\p{N}(?:[^\w\s]{0,3} ?\p{N})*\w*")
 _CHUNK = re.compile(r"[^ \t\r\n]+")
 
 
@@ -31,11 +34,15 @@ class Spelling:
         self._through, self._loses_spaces = through, loses_spaces
         self._folded = functools.cache(self._fold)
 
-    def restore(self, output: str, attested: Iterable[str]) -> str:
-        """Of the runs of whole words in the attested texts, the longest that fits wins, and then the earliest."""
-        texts = [text for text in attested if self.is_fragile(text)]
-        if not texts:
+    def restore(self, output: str, targets: Iterable[str], source: str) -> str:
+        """The source has the last word on its numbers: a stored "10⁶" says nothing of its "106"."""
+        if not (texts := [text for text in (*targets, source) if self.is_fragile(text)]):
             return output
+        numbers = [chunk for chunk in _NUMBERS.findall(source) if not MASK.search(chunk)]
+        return self._respell(self._respell(output, texts), numbers)
+
+    def _respell(self, output: str, texts: list[str]) -> str:
+        """Of the runs of whole words in the texts, the longest that fits wins, and then the earliest."""
         own, written, done, at = self._units(output), [], 0, 0
         runs: dict[str, list[tuple[str, list[_Unit], int]]] = {}
         for text in texts:

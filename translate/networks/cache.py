@@ -83,6 +83,8 @@ class BlockCache(Cache):
         self._homes = self._homes[sequences]
 
     def _reserve(self, rooms: np.ndarray) -> None:
+        if not len(self._homes):  # The last batch's sentences may have been far longer.
+            self.block, self.layers = 1, [self._ops.pool(0, pool.shape[1]) for pool in self.layers]
         homes = np.setdiff1d(np.arange(len(self._homes) + len(rooms)), self._homes)[: len(rooms)]
         self._homes = np.append(self._homes, homes)
         self._resize(homes[-1] + 1, int(rooms.max()))

@@ -63,6 +63,8 @@ def _by_rows(linear: Operator, x: torch.Tensor) -> torch.Tensor:
 
 
 class GenericNetwork:
+    pads = True
+
     def __init__(self, module: PreTrainedModel, key_layer: str) -> None:
         self.module, self._key_layer = module, key_layer
         self.cache_name = "cache" if "cache" in inspect.signature(module.forward).parameters else "past_key_values"

@@ -40,6 +40,8 @@ class Stepper(Protocol):
 
 
 class Network(Protocol):
+    pads: bool  # Every sentence of a batch takes the room of the longest.
+
     def read(self, sources: Sequence[Tokens]) -> Reading: ...
 
     def stepper(self) -> Stepper: ...

@@ -37,7 +37,7 @@ class _Context(NamedTuple):
 
 class TunedNetwork:
     def __init__(self, config: Any, tensors: Tensors, ops: TorchOperators, longest: int) -> None:
-        self.ops, self.dim = ops, config.hidden_size
+        self.ops, self.dim, self.pads = ops, config.hidden_size, bool(ops.cache.block)
         self.head: Callable[[Array], Logits]
         self.encoder, self.decoder, self.head = weights.read(config, tensors, ops, longest)
 
@@ -48,9 +48,10 @@ class TunedNetwork:
         return TunedStepper(self)
 
     def screened(self, sketch: Sketch) -> "TunedNetwork":
-        """A twin that shares these weights. Only an 8-bit projection is screened."""
+        """A twin that shares these weights."""
+        assert isinstance(self.head, Head)
         twin = copy.copy(self)
-        twin.head = Screen(self.head, sketch) if isinstance(self.head, Head) else self.head
+        twin.head = Screen(self.head, sketch)
         return twin
 
     def cache(self, kind: type[Cache]) -> Cache:
