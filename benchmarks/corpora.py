@@ -60,15 +60,17 @@ class Corpora:
     def copy(self, domain: str, path: Path) -> Path:
         return Path(shutil.copytree(self.store(domain), path))
 
-    def results(self, store: Path, domain: str, **settings: Any) -> list[translate.Result]:
-        """A whole test set's results. They are kept in `results/`, which must be removed when the code changes."""
+    def results(self, store: Path, domain: str, count: int = TEST_LINES, **settings: Any) -> list[translate.Result]:
+        """A test set's results. They are kept in `results/`, which must be removed when the code changes."""
 
         def make(path: Path) -> None:
             with translate.Translator.open(store) as translator:
-                found = translator.results(self.test(domain)[0], **settings)
+                found = translator.results(self.test(domain, count)[0], **settings)
             path.write_text(json.dumps([vars(result) | {"nearest": None} for result in found]))
 
-        name = "-".join(map(str, [*store.relative_to(self.stores).parts, domain, *itertools.chain(*settings.items())]))
+        name = "-".join(
+            map(str, [*store.relative_to(self.stores).parts, domain, count, *itertools.chain(*settings.items())])
+        )
         return [translate.Result(**fields) for fields in json.loads(self.kept(f"results/{name}", make).read_text())]
 
     def small(self, domain: str) -> Path:

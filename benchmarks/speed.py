@@ -169,9 +169,8 @@ def precision(data: Corpora) -> None:
         }.items():
             scores = []
             for domain in corpora.DOMAINS:
-                with translate.Translator.open(data.store(domain)) as translator:
-                    texts, references = data.test(domain, LINES)
-                    scores.append(score(translator.translate(texts, **settings), references, "de")["bleu"])
+                outputs = [result.text for result in data.results(data.store(domain), domain, LINES, **settings)]
+                scores.append(score(outputs, data.test(domain, LINES)[1], "de")["bleu"])
             yield name, *scores, sum(scores) / len(scores)
 
     report.table(["system", *corpora.DOMAINS, "mean"], rows())

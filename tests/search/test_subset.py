@@ -36,7 +36,7 @@ def test_hits_name_their_sentence_and_position(tmp_path, keys, quantizer, quanti
 def test_ragged_queries_equal_one_at_a_time(backend):
     lengths, within = [9, 0, 3000, 40, 700], [0, 0, 1, 2, *[3] * 11, 4, 4]
     quantizer, codes, queries = case(0, lengths, 20, 4)
-    subset, queries = subset_of(quantizer, codes, lengths), queries.flatten(0, 1)[: len(within)]
+    subset, queries = subset_of(quantizer, codes, lengths), queries.reshape(-1, queries.shape[2])[: len(within)]
     for sift in (False, True):
         found = subset.search(queries, 12, backend, within=within, sift=sift)
         for at, own in enumerate(within):

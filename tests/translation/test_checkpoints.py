@@ -14,6 +14,7 @@ import translate
 from translate import languages
 from translate.decoding.scheduling import Order
 from translate.fitting import shortcuts
+from translate.models import checkpoint as checkpoint_module
 from translate.models import devices
 from translate.models.checkpoint import Checkpoint
 from translate.models.model import Model
@@ -181,7 +182,7 @@ def test_a_store_keeps_to_floats_where_8_bits_do_harm(checkpoints, tmp_path):
 
 @pytest.mark.parametrize("family", ["qwen2", "gemma2"])
 def test_a_large_model_is_never_held_in_float32(checkpoints, family, tmp_path, monkeypatch):
-    for module in (devices, shortcuts):
+    for module in (devices, shortcuts, checkpoint_module):
         monkeypatch.setattr(module, "LARGE", 1000)
     new, types = Checkpoint.new_network, set()
     monkeypatch.setattr(Checkpoint, "new_network", lambda *given: types.add(given[2]) or new(*given))

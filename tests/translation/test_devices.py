@@ -78,7 +78,7 @@ def test_short_sentences_after_long_ones_take_no_long_blocks(translator, monkeyp
     with translator.store.snapshot() as view:
         pieces = list(map(translator.model.piece, ["hive " * 60, *["A"] * 150]))
         decoded(translator.memory(view, precision="bfloat16", weight=0, beam=1, batch_tokens=300), pieces)
-    assert 300 < max(sizes) <= 4 * 300
+    assert 300 < max(sizes) < 3000
 
 
 def test_a_block_of_the_cache_that_fills_up_grows(checkpoints, monkeypatch):

@@ -90,7 +90,8 @@ class Spelling:
         back = self._through(f"a{char}a")
         if char.isspace() or not (back.startswith("a") and back.endswith("a")):
             return " " if char.isspace() and char not in back else char
-        return back[1:-1].strip() or back[1:-1]
+        folded = back[1:-1].strip() or back[1:-1]
+        return folded.replace('"', "''") if self._loses_spaces else folded  # Moses makes one of the other.
 
 
 def _ends(units: list[_Unit], at: int) -> bool:
