@@ -171,6 +171,7 @@ def test_a_gpu_index_is_filtered_afterwards(store, scaled_down):
     on_gpu = mock.Mock(side_effect=lambda resources, dim, config: faiss.IndexFlatL2(dim))
     stand_ins = {"GpuIndexFlatL2": on_gpu, "GpuIndexFlatConfig": mock.Mock(), "StandardGpuResources": mock.Mock()}
     with (
+        mock.patch("torch.cuda.is_initialized", lambda: True),
         mock.patch.multiple(faiss, create=True, get_num_gpus=lambda: 1, **stand_ins),
         kvstore.Store.open(store.path) as again,
     ):

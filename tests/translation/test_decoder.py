@@ -80,7 +80,7 @@ def test_cache_rows_are_freed_when_their_sentence_ends(translator):
     decoder, capacities = Decoder(translator.model.network()), []
     caches = decoder.stepper.past, decoder.stepper.sources
     for _ in range(3):
-        short, _ = admit(decoder, translator, ["Hives", UNSEEN[0]], weight=0.01)
+        short, _ = admit(decoder, translator, ["Hives", UNSEEN[0]], weight=1e-6)
         while short not in decoder.step():
             pass
         assert decoder.stepper.sources.used().sum() == len(translator.model.piece(UNSEEN[0]).source.tokens)

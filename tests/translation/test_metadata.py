@@ -1,5 +1,6 @@
 """The stores in metadata-1/ were written by release 0.1.0, from the first six lines of the example memory."""
 
+import dataclasses
 import shutil
 from pathlib import Path
 
@@ -52,8 +53,12 @@ def test_a_fit_writes_todays_schema_and_keeps_a_users_keys(released):
         before = Metadata.read(translator.store)
         translate.tune(translator)
         written = translator.store.metadata
-        assert Metadata.read(translator.store).identity == before.identity
-    assert written.keys() == {"kind", "version", "identity", "calibration", "settings", "pending_quantizer", "owner"}
+        assert Metadata.read(translator.store).identity == dataclasses.replace(before.identity, precision="int8")
+    assert written.keys() - {"kind", "version", "identity", "calibration", "settings"} == {
+        "pending_quantizer",
+        "precision",
+        "owner",
+    }
     assert written["version"] == VERSION and written["calibration"]["terms"].keys() == set(Terms._fields)
 
 

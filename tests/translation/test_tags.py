@@ -78,7 +78,7 @@ def test_the_pairs_left_out_are_counted_once(translator, store, caplog, knnmt, t
     assert [record.message[:25] for record in caplog.records] == ["Left out 2 tagged pair(s)"]
     (text := tmp_path / "text").write_text("A drone.\n")
     assert knnmt("translate", store, "-i", text).stderr.count("Left out 4 tagged") == 1
-    assert knnmt("translate", store, "-i", text, "--all-tags").output == "Drohn.\n"
+    assert knnmt("translate", store, "-i", text, "--all-tags").stdout == "Drohn.\n"
 
 
 def test_a_store_of_tagged_pairs_needs_a_tag_but_is_fitted(checkpoints, tmp_path):

@@ -32,6 +32,7 @@ class Case:
     counted: str  # The text whose numbers a translation must have.
     attempts: list[Attempt] = field(default_factory=list)
     rivals: list[Rival] = field(default_factory=list)
+    omissions: list[Rival] = field(default_factory=list)  # Rivals too, but pressed against only once followed.
     alone: Decoded | None = None  # What the model writes without the memory, once that is needed.
 
     @property
@@ -117,9 +118,9 @@ class Ladder:
         """Flag the latest attempt if one of its rivals explains it about as well as its own source does."""
         attempt = case.attempts[-1]
         case.meet(rivals_of(self.model, attempt))
-        size = len(case.rivals) * len(attempt.hypothesis.tokens) * -(-SCORED_TOKENS // self.model.logit_rows)
-        if size and (
-            followed := (yield Chore(Questioning(self.model, self.memory.network), (attempt, case.rivals), size))
-        ):
+        rivals = case.rivals + case.omissions
+        size = len(rivals) * len(attempt.hypothesis.tokens) * -(-SCORED_TOKENS // self.model.logit_rows)
+        if size and (followed := (yield Chore(Questioning(self.model, self.memory.network), (attempt, rivals), size))):
             case.attempts[-1] = replace(attempt, flags=attempt.flags | {"meaning"})
-            case.meet(omissions(self.model, case.piece, followed[0]))
+            case.omissions = case.omissions or omissions(self.model, case.piece, followed[0])
+            case.meet(followed[:1])
