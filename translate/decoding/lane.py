@@ -83,6 +83,7 @@ class Lane:
         order = next(iter(running)).ticket.request
         return (
             order.memory.device.type == "cpu"
+            and not self._agenda.has_suspects()
             and len({own.admission for own in running}) < _MOST_ADMISSIONS
             and sum(own.ticket.request.size for own in running) <= _REFILL * self._batch_tokens(order)
         )

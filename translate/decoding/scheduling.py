@@ -19,6 +19,7 @@ from .hypotheses import Hypothesis
 
 T = TypeVar("T")
 FIRST, AGAIN, CHORE = range(3)  # Stages: a task's first order, its later ones, and its chores.
+_PATIENCE = 8  # How often others may go before a call.
 
 
 class Order(NamedTuple):
@@ -65,6 +66,8 @@ class Call:
     results: list[Any]
     open: int  # Tasks that have neither ended nor been dropped.
     error: BaseException | None = None
+    passed: int = 0  # How often others have gone before it, since it was last served.
+    suspect: bool = False  # It was in a batch that failed.
     ended: threading.Event = field(default_factory=threading.Event)
     # Tickets by stage and then by kind.
     waiting: dict[int, dict[Hashable, "deque[Ticket]"]] = field(default_factory=lambda: {s: {} for s in range(3)})
@@ -79,7 +82,10 @@ class Ticket(NamedTuple):
 
 
 class Agenda:
-    """May be used from any thread. The call with the fewest open tasks goes first, and its longest sentences."""
+    """May be used from any thread.
+
+    The call with the fewest open tasks goes first, and its longest sentences; but no call waits for ever.
+    """
 
     def __init__(self) -> None:
         self.changed = threading.Condition()
@@ -121,7 +127,13 @@ class Agenda:
                 self._calls.remove(ticket.call)
                 ticket.call.ended.set()
 
-    def fail(self, tickets: Iterable[Ticket], error: BaseException) -> None:
+    def fail(self, tickets: Sequence[Ticket], error: BaseException) -> None:
+        """If they are of several calls, each tries again by itself, so that only the one at fault fails."""
+        if len(calls := {ticket.call for ticket in tickets}) > 1:
+            for call in calls:
+                call.suspect = True
+            self.put(tickets)
+            return
         for ticket in tickets:
             self.cancel(ticket.call, error)
             self.drop(ticket)
@@ -139,19 +151,31 @@ class Agenda:
         with self.changed:
             return any(any(call.waiting.values()) for call in self._calls)
 
+    def has_suspects(self) -> bool:
+        """While it has, a lane must not add to a running batch."""
+        with self.changed:
+            return any(call.suspect for call in self._calls)
+
     def take(self, stage: int, most: Callable[[Any, int], int], least: int = 0) -> list[Ticket]:
         """Tickets of one kind, with up to `most(a request, how many wait)` tokens or one sentence.
 
         While a call has first orders waiting, its other requests wait until there are `least`.
         """
         with self.changed:
-            calls = sorted(self._calls, key=lambda call: call.open)
+            calls = sorted(self._calls, key=lambda call: (call.passed < _PATIENCE, call.open))
             for call in calls:
                 for kind, queue in call.waiting[stage].items():
                     if stage == FIRST or len(queue) >= least or not call.waiting[FIRST]:
-                        queues = [other.waiting[stage] for other in calls if kind in other.waiting[stage]]
-                        return _taken(queues, kind, most(queue[0].request, sum(len(own[kind]) for own in queues)))
+                        company = [call] if call.suspect else [other for other in calls if not other.suspect]
+                        queues = [other.waiting[stage] for other in company if kind in other.waiting[stage]]
+                        taken = _taken(queues, kind, most(queue[0].request, sum(len(own[kind]) for own in queues)))
+                        self._note_served({ticket.call for ticket in taken}, stage)
+                        return taken
         return []
+
+    def _note_served(self, served: set[Call], stage: int) -> None:
+        for call in self._calls:
+            call.passed = 0 if call in served else call.passed + bool(call.waiting[stage])
 
 
 def _taken(queues: list[dict[Hashable, "deque[Ticket]"]], kind: Hashable, room: int) -> list[Ticket]:
