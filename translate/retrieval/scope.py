@@ -1,5 +1,6 @@
 """Which stored pairs a call may use, and finding pairs among those."""
 
+import functools
 import logging
 import weakref
 from collections.abc import Collection, Sequence
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("translate")
 _STYLE_SAMPLE = 2000  # Pairs of a tag whose typography is read.
 _told: "weakref.WeakSet[kvstore.Store]" = weakref.WeakSet()  # A pipe makes a call for each line.
+_habits = functools.lru_cache(maxsize=16)(typography.habits)  # Few commits change a sample.
 
 
 class Scope:
@@ -28,7 +30,7 @@ class Scope:
 
     def __init__(self, view: "kvstore.Snapshot", settings: Settings) -> None:
         pairs.require_tags(view, settings.tags)
-        self._view, self._chosen = view, (settings.tags, settings.all_tags)
+        self._view = view
         if settings.all_tags:
             self._whole = view.only(without=pairs.unused(view))
             self._levels = [self._whole]
@@ -54,11 +56,10 @@ class Scope:
     def habits(self) -> list[typography.Habits]:
         """The typography of each tag's translations, and of the shared ones."""
 
-        def learn() -> list[typography.Habits]:
-            samples = (islice(level.entries(), _STYLE_SAMPLE) for level in self._levels)
-            return [typography.habits(entry.text["target"] for entry in sample) for sample in samples]
+        def learn(level: "kvstore.Snapshot") -> typography.Habits:
+            return _habits(tuple(entry.text["target"] for entry in islice(level.entries(), _STYLE_SAMPLE)))
 
-        return self._view.cached((typography.habits, self._chosen), learn)
+        return [level.cached(_habits, functools.partial(learn, level)) for level in self._levels]
 
     def nearest(
         self,

@@ -33,7 +33,8 @@ def habits(texts: Iterable[str]) -> Habits:
     counts: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
     for prose in map(shadow, texts):
         for name, choice in _CHOICES.items():
-            counts[name].update(found.groups() for found in choice.finditer(prose))
+            for found in choice.finditer(prose):
+                counts[name][found.groups()] += 1
     usual = {name: (own.most_common(1)[0], own.total()) for name, own in counts.items() if own}
     return {name: way if count >= _AGREEING * total else None for name, ((way, count), total) in usual.items()}
 
