@@ -2,13 +2,14 @@
 
 import ctypes
 import errno
+import functools
 import mmap
 import os
 import secrets
 import shutil
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -154,13 +155,24 @@ def sync_tree(folder: Path) -> None:
     in_parallel(sync, [*folder.rglob("*"), folder, folder.parent])
 
 
+@functools.cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Starting threads would take a fifth of a small commit's time. A forked child needs its own."""
+    return ThreadPoolExecutor(16, "kvstore-disk")
+
+
 def in_parallel(action: Callable[[Path], None], paths: Sequence[Path]) -> None:
     """Syncing and removing wait for the disk, which serves many requests in the time of one."""
     if len(paths) == 1:
         action(paths[0])
     elif paths:
-        with ThreadPoolExecutor(8) as pool:
-            list(pool.map(action, paths))
+        jobs = [_helpers(os.getpid()).submit(action, path) for path in paths]
+        try:
+            wait(jobs)
+        finally:  # Even after a Ctrl-C, none may outlast the caller's lock.
+            wait([job for job in jobs if not job.cancel()])
+        for job in jobs:
+            job.result()
 
 
 def checksums(folder: Path) -> dict[str, str]:

@@ -46,9 +46,20 @@ def add(
         direct = len(first) <= SMALLEST_SHARD and how.workers is None and how.scheduler is None
         outcome = adding.directly(first) if direct else adding.in_shards(chain(first, records))
         if outcome.stored:
-            upkeep.catch_up(store, loaded, adding.owners, how.progress, briefly=direct)
-            upkeep.advise(store, adding.tokens_before)
+            adding.keep_up(briefly=direct)
         return outcome
+
+
+def add_together(store: kvstore.Store, model: Model, adds: Sequence[list[StoredPair]]) -> list[InputError | None]:
+    """Make several small adds in one commit, each with the effect that it would have alone.
+
+    No two may bring one source for one owner. An add is made whole or refused, and for each this returns any refusal.
+    """
+    adding = _Add(store, model, jobs.Execution())
+    refusals = adding.together(adds)
+    if not all(refusals):
+        adding.keep_up(briefly=True)
+    return refusals
 
 
 class _Add:
@@ -57,8 +68,8 @@ class _Add:
     def __init__(self, store: kvstore.Store, model: Model, how: jobs.Execution) -> None:
         self._store, self._model, self._how = store, model, how
         self._too_long: list[str] = []
-        self._read = self.tokens_before = 0
-        self.owners: set[Owner] = set()
+        self._read = self._tokens_before = 0
+        self._owners: set[Owner] = set()
 
     def directly(self, records: list[StoredPair]) -> jobs.Outcome:
         """Up to a shard, there is nothing to resume, so `STORE.partial` is left to whoever uses it."""
@@ -83,6 +94,25 @@ class _Add:
             except InputError:
                 shutil.rmtree(job.work)
                 raise
+
+    def together(self, adds: Sequence[list[StoredPair]]) -> list[InputError | None]:
+        encodings = self._encode(chain(*adds), {})
+        refusals = [self._refusal(records, encodings) for records in adds]
+        if fitting := [records for records, refusal in zip(adds, refusals, strict=True) if not refusal]:
+            self._commit(*([_Batch(records, encodings)] for records in fitting))
+        return refusals
+
+    def keep_up(self, briefly: bool) -> None:
+        upkeep.catch_up(self._store, self._model, self._owners, self._how.progress, briefly=briefly)
+        upkeep.advise(self._store, self._tokens_before)
+
+    def _refusal(self, records: list[StoredPair], encodings: Encodings) -> InputError | None:
+        if long := [record.source for record in records if not encodings[record.source, record.target]]:
+            return InputError(
+                f"Nothing was stored: the pair that starts {long[0][:60]!r} is longer than the model takes "
+                f"({self._model.checkpoint.source_limit} tokens). Split it into sentences."
+            )
+        return None
 
     def _encoded_already(self, records: Sequence[StoredPair]) -> frozenset[int]:
         with self._store.snapshot() as view:
@@ -109,27 +139,32 @@ class _Add:
         texts = list(dict.fromkeys((r.source, r.target) for r in records if (r.source, r.target) not in known))
         return dict(zip(texts, encode(self._model, texts), strict=True)) if texts else {}
 
-    def _commit(self, batches: Iterable[_Batch]) -> jobs.Outcome:
+    def _commit(self, *adds: Iterable[_Batch]) -> jobs.Outcome:
         with self._store.writer(timeout=None) as writer, self._store.snapshot() as view:
             self._model.recipe.require(recipe_of(view))
-            plan, self.tokens_before = corrections.Plan(view), view.tokens
-            for batch in batches:
-                self._write(writer, view, batch, list(plan.changes(batch.records)))
-            for pair, encoded in self._puts(view, plan.last_changes(), {}):
-                pair.put(writer, encoded)
-            for id in plan.dropped():
-                writer.delete(id)
+            plans, self._tokens_before = [self._apply(writer, view, batches) for batches in adds], view.tokens
             jobs.report_too_long(self._too_long, self._read, self._model)
-        if plan.kept_back:
-            log.info("%d pair(s) stay as corrected since; `knnmt remove` a correction to go back.", plan.kept_back)
-        stored = self._read - plan.unchanged - len(self._too_long)
-        return jobs.Outcome(stored, len(self._too_long), len(self._store), self._store.tokens, plan.unchanged)
+        if kept_back := sum(plan.kept_back for plan in plans):
+            log.info("%d pair(s) stay as corrected since; `knnmt remove` a correction to go back.", kept_back)
+        unchanged = sum(plan.unchanged for plan in plans)
+        stored = self._read - unchanged - len(self._too_long)
+        return jobs.Outcome(stored, len(self._too_long), len(self._store), self._store.tokens, unchanged)
+
+    def _apply(self, writer: kvstore.Writer, view: kvstore.Snapshot, batches: Iterable[_Batch]) -> corrections.Plan:
+        plan = corrections.Plan(view)
+        for batch in batches:
+            self._write(writer, view, batch, list(plan.changes(batch.records)))
+        for pair, encoded in self._puts(view, plan.last_changes(), {}):
+            pair.put(writer, encoded)
+        for id in plan.dropped():
+            writer.delete(id)
+        return plan
 
     def _write(
         self, writer: kvstore.Writer, view: kvstore.Snapshot, batch: _Batch, changes: list[corrections.Change]
     ) -> None:
         self._read += len(batch.records)
-        self.owners.update(*(record.owners for record in batch.records))
+        self._owners.update(*(record.owners for record in batch.records))
         # Only what another writer has removed since, or what is too long, can be lacking.
         late = self._encode((change.pair for change in changes if change.copy_of is None), batch.encodings)
         puts = list(self._puts(view, changes, batch.encodings | late))
