@@ -62,12 +62,17 @@ def search(path: str | Path, text: str, *, tags: Iterable[str] = (), all_tags: b
     It looks where translation with these tags would, and also at pairs that have been corrected.
     """
     with _latest(path) as view:
-        owners, wanted = _owners(view, tags, all_tags), _folded(text)
+        owners = _owners(view, tags, all_tags)
         if owners == [None] and (notice := pairs.left_out(view)):
             log.warning(notice)
-        owners = owners and [*owners, None]
-        stored = map(StoredPair.of, view.only(owners).entries())
-        return [_found(view, p, owners) for p in stored if wanted in _folded(p.source) or wanted in _folded(p.target)]
+        return list(containing(view, text, owners and [*owners, None]))
+
+
+def containing(view: kvstore.Snapshot, text: str, owners: Sequence[Owner] | None) -> Iterator[Found]:
+    wanted = _folded(text)
+    for entry in view.only(owners).entries():
+        if wanted in _folded(entry.text.get("source", "")) or wanted in _folded(entry.text.get("target", "")):
+            yield _found(view, StoredPair.of(entry), owners)
 
 
 def export(path: str | Path, output: str | Path, *, tags: Iterable[str] = (), all_tags: bool = False) -> int:

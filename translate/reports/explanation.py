@@ -17,12 +17,15 @@ def explain(
     translator: Translator, text: str, *, pairs: int = 5, glossary: Terms | None = None, **settings: Any
 ) -> dict[str, Any]:
     """Translate `text`, and report for each of its sentences the nearest pairs and every token's origin."""
+    with translator.store.snapshot() as view:
+        return explained(translator, translator.memory(view, **settings), text, pairs, glossary)
+
+
+def explained(translator: Translator, memory: Memory, text: str, pairs: int, glossary: Terms | None) -> dict[str, Any]:
     if not text.strip():
         raise InputError("There is nothing to explain in a blank text.")
-    with translator.store.snapshot() as view:
-        memory = translator.memory(view, **settings)
-        (result,), answers = translator.run([text], memory, glossary=glossary)
-        sentences = [_sentence(memory, translator.model.codec, answer, pairs) for answer in answers]
+    (result,), answers = translator.run([text], memory, glossary=glossary)
+    sentences = [_sentence(memory, translator.model.codec, answer, pairs) for answer in answers]
     return {"source": text, "translation": result.text, "sentences": sentences}
 
 
