@@ -2,7 +2,7 @@
 
 import click
 
-from . import building, curating, lm, options, pairs, translating
+from . import building, curating, lm, options, pairs, serving, translating
 from .console import CONTEXT, Commands
 
 
@@ -17,5 +17,5 @@ for command in (building.build, building.add, building.rebuild, building.tune, p
     main.add_command(command)
 for command in (curating.search, curating.remove, curating.export):
     main.add_command(command)
-for command in (translating.translate_, translating.evaluate, translating.explain):
+for command in (translating.translate_, translating.evaluate, translating.explain, serving.serve):
     main.add_command(command)

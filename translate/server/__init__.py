@@ -1,0 +1,1 @@
+"""An HTTP server in LibreTranslate's wire format. It needs the `serve` extra."""

@@ -1,0 +1,83 @@
+"""The one thread that changes a store. Corrections that wait together share a commit."""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+from translate.building.adding import add_together
+from translate.pairs import Owner, StoredPair
+from translate.translator import Translator
+
+from . import refusals
+
+T = TypeVar("T")
+_GROUP = 64  # Pairs, beyond which a commit takes in no further request.
+
+
+class _Waiting(NamedTuple):
+    pairs: list[StoredPair]
+    durable: Future[None]
+
+    @property
+    def slots(self) -> set[tuple[str, Owner]]:
+        return {(pair.source, owner) for pair in self.pairs for owner in pair.owners}
+
+
+class Scribe:
+    def __init__(self, translator: Translator) -> None:
+        self._translator, self._thread = translator, ThreadPoolExecutor(1, "scribe")
+        self._waiting: deque[_Waiting] = deque()
+        self._places = threading.Semaphore(refusals.WRITES)
+
+    def add(self, pairs: list[StoredPair]) -> None:
+        """Returns once they are durable."""
+
+        def commit() -> None:
+            while not own.durable.done():
+                self._commit(self._group())
+
+        own = _Waiting(pairs, Future())
+        self._in_turn(commit, own)
+        own.durable.result()
+
+    def change(self, work: Callable[[], T]) -> T:
+        return self._in_turn(work)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+
+    def _in_turn(self, work: Callable[[], T], *adds: _Waiting) -> T:
+        if not self._places.acquire(blocking=False):
+            raise refusals.busy()
+        try:
+            self._waiting.extend(adds)
+            return self._thread.submit(work).result()
+        finally:
+            self._places.release()
+
+    def _group(self) -> list[_Waiting]:
+        """A second wording of a source waits for the next commit, in which it corrects the first."""
+        group = [self._waiting.popleft()]
+        slots = group[0].slots
+        while self._waiting and len(slots) + len(more := self._waiting[0].slots) <= _GROUP and slots.isdisjoint(more):
+            group.append(self._waiting.popleft())
+            slots |= more
+        return group
+
+    def _commit(self, group: list[_Waiting]) -> None:
+        errors: list[Exception | None]
+        try:
+            errors = [*add_together(self._translator.store, self._translator.model, [add.pairs for add in group])]
+        except Exception as error:
+            if len(group) > 1:  # One customer's failure, and its message, must not become another's.
+                for add in group:
+                    self._commit([add])
+                return
+            errors = [error]
+        for add, failure in zip(group, errors, strict=True):
+            if failure:
+                add.durable.set_exception(failure)
+            else:
+                add.durable.set_result(None)
