@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 log = logging.getLogger("translate")
 _STYLE_SAMPLE = 2000  # Pairs of a tag whose typography is read.
 _told: "weakref.WeakSet[kvstore.Store]" = weakref.WeakSet()  # A pipe makes a call for each line.
-_habits = functools.lru_cache(maxsize=16)(typography.habits)  # Few commits change a sample.
 
 
 class Scope:
@@ -57,9 +56,9 @@ class Scope:
         """The typography of each tag's translations, and of the shared ones."""
 
         def learn(level: "kvstore.Snapshot") -> typography.Habits:
-            return _habits(tuple(entry.text["target"] for entry in islice(level.entries(), _STYLE_SAMPLE)))
+            return typography.habits(entry.text["target"] for entry in islice(level.entries(), _STYLE_SAMPLE))
 
-        return [level.cached(_habits, functools.partial(learn, level)) for level in self._levels]
+        return [level.cached(typography.habits, functools.partial(learn, level)) for level in self._levels]
 
     def nearest(
         self,

@@ -1,5 +1,6 @@
 """How a memory sets its punctuation, which a model's tokenizer cannot tell apart or the model does not know."""
 
+import functools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,12 +30,17 @@ _AGREEING = 0.7  # The share of its cases that makes a way of writing a habit.
 Habits = Mapping[str, tuple[str, ...] | None]  # None where the texts disagree.
 
 
+@functools.lru_cache(maxsize=1 << 14)  # Every commit of a store has its texts read again.
+def _ways(text: str) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    prose = shadow(text)
+    return tuple((name, found.groups()) for name, choice in _CHOICES.items() for found in choice.finditer(prose))
+
+
 def habits(texts: Iterable[str]) -> Habits:
     counts: dict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
-    for prose in map(shadow, texts):
-        for name, choice in _CHOICES.items():
-            for found in choice.finditer(prose):
-                counts[name][found.groups()] += 1
+    for text in texts:
+        for name, way in _ways(text):
+            counts[name][way] += 1
     usual = {name: (own.most_common(1)[0], own.total()) for name, own in counts.items() if own}
     return {name: way if count >= _AGREEING * total else None for name, ((way, count), total) in usual.items()}
 
