@@ -93,10 +93,13 @@ class Exact:
         return not plurals.has_several_plurals(self.languages.target)
 
     def _holds(self, segment: Segment, text: str) -> bool:
-        if not self.glossary:
-            return True
-        source, target = map("\n".join, zip(*stored_sentences(segment.text, text, *self.languages), strict=True))
-        return self.glossary.holds(source, target, self.languages)
+        return not self.glossary or keeps_terms(segment.text, text, self.glossary, self.languages)
+
+
+def keeps_terms(source: str, target: str, glossary: Glossary, languages: Languages) -> bool:
+    """Whether a stored translation may be returned under this glossary."""
+    source, target = map("\n".join, zip(*stored_sentences(source, target, *languages), strict=True))
+    return glossary.holds(source, target, languages)
 
 
 def _in_context(segment: Segment, pair: StoredPair) -> bool:
