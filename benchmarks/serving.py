@@ -36,10 +36,10 @@ def _copy(data: Corpora) -> Iterator[Path]:
         yield data.copy("it", Path(folder, "store"))
 
 
-def _short(data: Corpora, count: int, words: range = range(4, 11)) -> list[str]:
-    """Unseen sentences of a few words."""
+def _short(data: Corpora, count: int) -> list[str]:
+    """The shortest unseen sentences."""
     lines = (pair.source for split in ("dev", "test") for pair in data.pairs("it", split, 2000))
-    return list(dict.fromkeys(line for line in lines if len(line.split()) in words))[:count]
+    return sorted(dict.fromkeys(lines), key=len)[:count]
 
 
 def _asked(port: int, lines: Iterable[str], clients: int) -> list[tuple[str, float]]:
@@ -266,7 +266,8 @@ def mixed(data: Corpora) -> None:
 
     with _copy(data) as store:
         shared: dict[str, str] = {}
-        customers = [_Customer(number, shared, _short(data, 500, range(2, 6))) for number in range(CUSTOMERS)]
+        unseen = _short(data, 200)
+        customers = [_Customer(number, shared, unseen) for number in range(CUSTOMERS)]
         entries = (f"[c{c.number}]\nkey = '{c.key}'\ntags = ['customer{c.number}q']\nwrite = true\n" for c in customers)
         (keys := store.with_name("keys.toml")).write_text("".join(entries))
         with serving(store, "--keys", keys) as (process, port), _meanwhile([compact]):

@@ -26,7 +26,7 @@ _PAGE = {
     "/page.js": ("page.js", "text/javascript"),
     "/page.css": ("page.css", "text/css"),
 }
-_FAILURES = {
+_FAILURES: dict[int | str, str] = {
     400: "The request is malformed, or its languages are not served.",
     403: "The key is missing, wrong or may not write, or the request comes from another site.",
     404: "There is nothing to remove.",
@@ -75,7 +75,7 @@ async def translate(asked: wire.Translate, caller: Caller) -> Any:
 async def suggest(asked: wire.Suggest, caller: Caller) -> wire.Success:
     """Store a correction. Once this answers, it is on the disk and in use."""
     desk = caller.service.desk(asked.source, asked.target)
-    await caller.run(lambda: desk.add(caller.customer, [(asked.q, asked.s, asked.context)]))
+    await caller.run(lambda: desk.correct(caller.customer, asked.q, asked.s, asked.context))
     return wire.Success(success=True)
 
 

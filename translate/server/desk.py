@@ -15,6 +15,7 @@ from translate.formats import Pair, pair_id
 from translate.formats.pages import Page
 from translate.glossary import Glossary
 from translate.pairs import by_source
+from translate.pipeline.exact import keeps_terms
 from translate.reports.explanation import explained
 from translate.result import Result
 from translate.retrieval.memory import Memory
@@ -77,6 +78,15 @@ class Desk:
         with self.translator.store.snapshot() as view:
             owners = None if customer.all_tags else [*customer.tags, None]
             return list(islice(curation.containing(view, text, owners), start, stop))
+
+    def correct(self, customer: Customer, source: str, target: str, context: str) -> None:
+        """Store a pair that the customer's next request will get."""
+        customer.writes_to()
+        if (glossary := self._glossary(customer)) and not keeps_terms(source, target, glossary, self.languages):
+            terms = dict.fromkeys(use.term for use in glossary.uses(source, self.languages))
+            wanted = ", ".join(f"{term.targets[0]!r} for {term.source!r}" for term in terms)
+            raise Refusal(400, f"This correction would not be used, so it was not stored: your glossary has {wanted}.")
+        self.add(customer, [(source, target, context)])
 
     def add(self, customer: Customer, pairs: Iterable[tuple[str, str, str]]) -> None:
         """Store sources with their targets and contexts, durably."""

@@ -50,7 +50,7 @@ class Guard:
         try:
             self._check_site(scope, headers := Headers(scope=scope))
             await self._read(body, headers, receive)
-            await self._serve(scope | {"body": bytes(body)}, receive, reply)
+            await self._serve({**scope, "body": bytes(body)}, receive, reply)
         except Exception as error:
             await _failure(error)(scope, receive, reply)
         finally:

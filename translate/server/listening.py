@@ -44,9 +44,19 @@ def listen(sock: socket.socket) -> str:
 
 def server(service: Service, hosts: Collection[str] = ()) -> uvicorn.Server:
     """Its `run([socket])` ends on SIGTERM or Ctrl-C, once every accepted request is answered."""
-    quiet = {"log_config": None, "log_level": "error", "access_log": False}  # A query may hold a key or a text.
-    plain = {"http": "h11", "ws": "none", "lifespan": "off", "proxy_headers": False, "server_header": False}
-    return uvicorn.Server(uvicorn.Config(create(service, hosts), timeout_keep_alive=75, **quiet, **plain))
+    config = uvicorn.Config(
+        create(service, hosts),
+        http="h11",  # It limits the size of headers.
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,  # A query may hold a key or a text.
+        proxy_headers=False,
+        server_header=False,
+        timeout_keep_alive=75,
+    )
+    return uvicorn.Server(config)
 
 
 def _taken(host: str, port: int, error: OSError) -> InputError:

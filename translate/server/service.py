@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import combinations
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -12,6 +13,7 @@ import kvstore
 from translate.decoding import engine
 from translate.errors import InputError
 from translate.formats.languages import OtherLanguages, distance
+from translate.formats.terms import read_terms
 from translate.glossary import Glossary
 from translate.metadata import recipe_of
 from translate.text import Segment, lexicon, words
@@ -53,8 +55,8 @@ class Service:
             self._lanes = Lanes(self.desks[0].translator.model.device)
             stack.callback(self._lanes.close)
             self._threads = stack.enter_context(ThreadPoolExecutor(refusals.REQUESTS, "request"))
-            log.addFilter(_without_texts)
-            stack.callback(log.removeFilter, _without_texts)
+            log.addFilter(discreet := _WithoutTexts())
+            stack.callback(log.removeFilter, discreet)
             self.submit(self._warm_up, threading.Event()).result()
             self._stack = stack.pop_all()
 
@@ -88,8 +90,8 @@ class Service:
 
     def _warm_up(self) -> None:
         for desk in self.desks:
-            for customer in [Customer(all_tags=True, glossary=path) for path in [None, *self.keys.glossaries]][:2]:
-                desk.results(customer, list(map(Segment, _WARM_UP)))
+            anyone = Customer(all_tags=True, glossary=min(self.keys.glossaries, default=None))
+            desk.results(anyone, list(map(Segment, _WARM_UP)))
             desk.results(self.keys.anyone or Customer(), [Segment(_WARM_UP[1])])
 
 
@@ -122,16 +124,24 @@ def _language_pairs(stores: Sequence[Path]) -> list[Languages]:
 
 def _glossaries(path: Path, pairs: Sequence[Languages]) -> dict[Languages, Glossary]:
     """A file's terms for each pair of languages that it has, which must be one at least."""
-    found = {}
+    found: dict[Languages, list[tuple[str, str]]] = {}
     for pair in pairs:
         try:
-            found[pair] = Glossary.read(path, *pair)
+            found[pair] = read_terms(path, *pair)
         except OtherLanguages:
             if not found and pair == pairs[-1]:
                 raise
-    return found
+    for one, other in combinations(found, 2):
+        alike = found[one] == found[other] and any(source != target for source, target in found[one])
+        if alike and lexicon.primary(one.target) != lexicon.primary(other.target):
+            raise InputError(
+                f"{path} does not say if it is in {one.target} or {other.target}; name its columns' languages."
+            )
+    return {pair: Glossary(terms) for pair, terms in found.items()}
 
 
-def _without_texts(record: logging.LogRecord) -> bool:
+class _WithoutTexts(logging.Filter):
     """The library's other messages quote what is translated. A client learns of those matters from the flags."""
-    return record.module == "upkeep"
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        return record.module == "upkeep"
