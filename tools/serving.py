@@ -1,8 +1,10 @@
 """The `knnmt serve` command."""
 
+import ctypes
 import gc
 import importlib.util
 import logging
+import platform
 import signal
 import sys
 from pathlib import Path
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from translate.server.keys import Keys
 
 _SWITCH_SECONDS = 0.0005  # A lane needs the interpreter back after every kernel, and would wait 5 ms each time.
+_M_ARENA_MAX, _ARENAS = -8, 4  # glibc gives threads heaps of their own, and each keeps the most that it ever held.
 
 
 @click.command()
@@ -49,6 +52,8 @@ def serve(
     if any(set(name) & set(":/*") for name in names):
         raise click.UsageError("--allow-host takes a bare name, such as mt.example.org.")
     keys = _keys(keys_file, glossary, tags, all_tags, read_only)
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, _ARENAS)
     from translate.server import listening
     from translate.server.service import Service
 

@@ -24,19 +24,21 @@ from translate.text.cuts import Languages
 from translate.translator import Translator
 
 from .keys import Customer
+from .lanes import Lanes
 from .refusals import Refusal
 from .scribe import Scribe
 
 
 class Desk:
-    def __init__(self, translator: Translator, glossaries: Mapping[Path, Glossary], settings: dict[str, Any]) -> None:
+    def __init__(
+        self, translator: Translator, glossaries: Mapping[Path, Glossary], settings: dict[str, Any], lanes: Lanes
+    ) -> None:
         self.translator, self._glossaries, self._settings = translator, glossaries, settings
         self.languages = Languages(translator.model.recipe.source_lang, translator.model.recipe.target_lang)
-        self._scribe = Scribe(translator)
+        self._scribe = Scribe(translator, lanes)
 
     def close(self) -> None:
         self._scribe.close()
-        self.translator.close()
 
     @contextmanager
     def _memory(self, customer: Customer, **changes: Any) -> Iterator[Memory]:

@@ -1,7 +1,9 @@
 """The running batches that all requests join."""
 
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -18,6 +20,7 @@ T = TypeVar("T")
 _FEW = 24  # Sentences of a call that somebody is waiting for. Weblate sends up to 20 strings.
 _BULK_TOKENS = 512  # In a document's batch on a CPU: a step of it is the longest that a sentence shares its core.
 _LONGEST_PAUSE = 0.1  # Seconds between a document's steps, so that it ends under any load.
+_LONGEST_HUSH = 0.06  # Seconds that translation stands still for a commit.
 
 
 class Lanes:
@@ -25,7 +28,8 @@ class Lanes:
 
     def __init__(self, device: torch.device) -> None:
         count = batches.lanes(device)
-        self._urgent = self._bulk = Engine(count)
+        self._hush, self._hush_ends, self._next_hush = threading.Event(), 0.0, 0.0
+        self._urgent = self._bulk = Engine(count, pause=self._keep_still)
         if device.type != "mps":  # That cannot be driven from two threads.
             most = _BULK_TOKENS if device.type == "cpu" else 8 * _BULK_TOKENS
             self._bulk = Engine(count, most, self.give_way)
@@ -35,6 +39,27 @@ class Lanes:
 
     def give_way(self) -> None:
         self._urgent.rest(_LONGEST_PAUSE)
+        self._keep_still()
+
+    @contextmanager
+    def hushed(self) -> Iterator[None]:
+        """Hold the lanes, though never for more than half of the time.
+
+        A commit makes hundreds of system calls, and beside busy lanes it waits for the interpreter after each.
+        """
+        over = threading.Event()
+        if granted := (start := time.monotonic()) >= self._next_hush:
+            self._hush, self._hush_ends, self._next_hush = over, start + _LONGEST_HUSH, start + 2 * _LONGEST_HUSH
+        try:
+            yield
+        finally:
+            over.set()
+            if granted and self._hush is over:
+                self._next_hush = start + 2 * min(time.monotonic() - start, _LONGEST_HUSH)
+
+    def _keep_still(self) -> None:
+        if (left := self._hush_ends - time.monotonic()) > 0:
+            self._hush.wait(left)
 
     def close(self) -> None:
         self._bulk.close()

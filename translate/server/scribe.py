@@ -11,6 +11,7 @@ from translate.pairs import Owner, StoredPair
 from translate.translator import Translator
 
 from . import refusals
+from .lanes import Lanes
 
 T = TypeVar("T")
 _GROUP = 64  # Pairs, beyond which a commit takes in no further request.
@@ -26,8 +27,8 @@ class _Waiting(NamedTuple):
 
 
 class Scribe:
-    def __init__(self, translator: Translator) -> None:
-        self._translator, self._thread = translator, ThreadPoolExecutor(1, "scribe")
+    def __init__(self, translator: Translator, lanes: Lanes) -> None:
+        self._translator, self._lanes, self._thread = translator, lanes, ThreadPoolExecutor(1, "scribe")
         self._waiting: deque[_Waiting] = deque()
         self._places = threading.Semaphore(refusals.WRITES)
 
@@ -36,7 +37,8 @@ class Scribe:
 
         def commit() -> None:
             while not own.durable.done():
-                self._commit(self._group())
+                with self._lanes.hushed():
+                    self._commit(self._group())
 
         own = _Waiting(pairs, Future())
         self._in_turn(commit, own)

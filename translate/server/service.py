@@ -48,12 +48,13 @@ class Service:
         pairs = _language_pairs(stores)
         glossaries = {path: _glossaries(path, pairs) for path in keys.glossaries}
         with ExitStack() as stack:
-            for store, pair in zip(stores, pairs, strict=True):
-                own = {path: by_pair[pair] for path, by_pair in glossaries.items() if pair in by_pair}
-                self.desks.append(Desk(Translator.open(store, model=model, device=device), own, settings))
-                stack.callback(self.desks[-1].close)
-            self._lanes = Lanes(self.desks[0].translator.model.device)
+            translators = [stack.enter_context(Translator.open(path, model=model, device=device)) for path in stores]
+            self._lanes = Lanes(translators[0].model.device)
             stack.callback(self._lanes.close)
+            for translator, pair in zip(translators, pairs, strict=True):
+                own = {path: by_pair[pair] for path, by_pair in glossaries.items() if pair in by_pair}
+                self.desks.append(Desk(translator, own, settings, self._lanes))
+                stack.callback(self.desks[-1].close)
             self._threads = stack.enter_context(ThreadPoolExecutor(refusals.REQUESTS, "request"))
             log.addFilter(discreet := _WithoutTexts())
             stack.callback(log.removeFilter, discreet)
