@@ -52,6 +52,7 @@ _TEMPLATE = "|".join(
         r"\{%[^{}\n]{0,200}%\}",
         r"\$t?\([\w.:-]{1,80}(?:,[^()\n]{0,80})?\)",  # i18next, make
         rf"{_OPENS}:[A-Za-z][{_W}]++",  # Laravel's :name
+        r"\[X\d{1,7}X\]",  # What Weblate sends a service in the place of any placeholder
     ]
 )
 _DATE_RUN = r"(?:[yY]{4}|[yY]{2}|M{2,5}|L{3,4}|[dD]{2,4}|E{3,4}|HH|hh|mm|ss|SSS)"
