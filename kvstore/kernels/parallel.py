@@ -5,6 +5,8 @@ calls it in a `prange`. Numba's thread pools abort in a forked child or when two
 callers get the serial form.
 """
 
+import contextlib
+import ctypes
 import functools
 import os
 import threading
@@ -35,6 +37,29 @@ def cores() -> int:
 def allow(threads: int) -> None:
     """Let this thread's kernels use so many threads, whatever torch may use."""
     _told.allowed = threads
+
+
+@functools.cache
+def _pauses() -> list[Callable[[int], object]]:
+    """Of torch's copy of GNU OpenMP, whose names are global, and of the one that Numba loads."""
+    _pool_size()
+    found = []
+    for name in (None, "libgomp.so.1"):
+        with contextlib.suppress(OSError, AttributeError):
+            if hasattr(library := ctypes.CDLL(name, os.RTLD_NOLOAD), "GOMP_parallel") and not hasattr(
+                library, "kmp_malloc"
+            ):
+                found.append(library.omp_pause_resource_all)
+    return found
+
+
+def release() -> None:
+    """End the OpenMP threads that this one has started. They start again when needed.
+
+    While a process has more of them than cores, even idle ones, GNU OpenMP puts them to sleep after every kernel.
+    """
+    for pause in _pauses():
+        pause(1)
 
 
 def run(serial: Callable[..., None], parallel: Callable[..., None], items: int, *args: Any) -> None:

@@ -1,6 +1,7 @@
 """Running tasks on one lane or several, for one call or for all that a server gets."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import ContextVar
@@ -18,6 +19,8 @@ from .scheduling import Agenda, Call, Task
 T = TypeVar("T")
 _FEWEST_TASKS = 12  # For a lane to each core. Fewer share each kernel.
 _GLANCE = 0.05  # Seconds between reports of progress.
+_STALL = 0.01  # Seconds. After a turn has waited so long for a core, kernels stay on one
+_WARINESS, _LONGEST_WARY = 50, 10.0  # for so many times the wait, up to so many seconds.
 
 
 class Runner(Protocol):
@@ -67,7 +70,7 @@ class Engine:
 
     def __init__(self, lanes: int, most_tokens: int = 1 << 62, pause: Callable[[], object] = lambda: None) -> None:
         self._agenda, self._pause, self._cores = Agenda(), pause, parallel.cores()
-        self._closed, self._working = False, 0
+        self._closed, self._working, self._wary_until = False, 0, 0.0
         self._pool = batches.single_threaded(lanes) if lanes > 1 else ThreadPoolExecutor(1)
         self._loops = [self._pool.submit(self._loop, Lane(self._agenda, lanes, most_tokens)) for _ in range(lanes)]
 
@@ -109,8 +112,17 @@ class Engine:
                 self._working += 1
             while not self._closed and (lane.busy or self._agenda.waits()):
                 self._pause()
-                parallel.allow(self._cores if self._working == 1 else 1)
-                lane.turn()
+                self._turn(lane)
+            parallel.release()
             with changed:
                 self._working -= 1
                 changed.notify_all()
+
+    def _turn(self, lane: Lane) -> None:
+        """Beside other busy processes, threads that share a kernel mostly wait for each other."""
+        start, used = time.monotonic(), time.thread_time()
+        parallel.allow(self._cores if (alone := self._working == 1 and start >= self._wary_until) else 1)
+        lane.turn()
+        end, used = time.monotonic(), time.thread_time() - used
+        if alone and (waited := end - start - used) > max(_STALL, used / 2):
+            self._wary_until = end + min(_WARINESS * waited, _LONGEST_WARY)
