@@ -14,6 +14,7 @@ from translate.formats import translate_html
 from translate.server import scribe
 from translate.server.keys import Customer, Keys
 from translate.server.service import Service
+from translate.text.patterns import syntax_of
 
 from .conftest import running, until
 
@@ -37,6 +38,12 @@ def test_translations_equal_the_librarys_and_carry_their_verdicts(client, served
     assert verdicts == [(r.origin, r.match, r.confidence, r.flags) for r in results]
     assert client.translate(page, format="html") == html == f"<p>{TARGET}</p><script>let a</script>"
     assert client.translate([]) == []
+
+
+def test_weblates_markers_are_placeholders(client):
+    (sentence,) = client.ok("/explain", q="Copy [X5X] to [X30X].")["sentences"]
+    assert "[X30X]" in sentence["translation"] or "placeholders" in sentence["flags"]
+    assert syntax_of().placeholders(sentence["source"]) == ["[X5X]", "[X30X]"]
 
 
 def test_libretranslates_own_client(port):

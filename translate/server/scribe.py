@@ -6,6 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
+from kvstore.kernels import parallel
 from translate.building.adding import add_together
 from translate.pairs import Owner, StoredPair
 from translate.translator import Translator
@@ -57,6 +58,7 @@ class Scribe:
             self._waiting.extend(adds)
             return self._thread.submit(work).result()
         finally:
+            self._thread.submit(parallel.release)
             self._places.release()
 
     def _group(self) -> list[_Waiting]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import kvstore
+from kvstore.kernels import parallel
 from translate.decoding import engine
 from translate.errors import InputError
 from translate.formats.languages import OtherLanguages, distance
@@ -59,6 +60,7 @@ class Service:
             log.addFilter(discreet := _WithoutTexts())
             stack.callback(log.removeFilter, discreet)
             self.submit(self._warm_up, threading.Event()).result()
+            parallel.release()
             self._stack = stack.pop_all()
 
     def __enter__(self) -> Self:
