@@ -101,6 +101,12 @@ class _Tokens(HTMLParser):
 
     handle_pi = unknown_decl = handle_comment
 
+    def parse_marked_section(self, i: int, report: int = 1) -> int:
+        """As a browser does. Python's own fails an assertion on a section that it does not know."""
+        if self.rawdata.startswith("<![CDATA[", i):
+            return super().parse_marked_section(i, report)
+        return self.parse_bogus_comment(i)
+
     def handle_decl(self, decl: str) -> None:
         self._add("whole", "!")
 
