@@ -1,5 +1,6 @@
 import json
 import shutil
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
@@ -10,6 +11,7 @@ import kvstore
 import translate
 from tests.support.serving import Client
 from tests.translation import tiny
+from translate.building import upkeep
 from translate.formats import translate_html
 from translate.server import scribe
 from translate.server.keys import Customer, Keys
@@ -38,6 +40,7 @@ def test_translations_equal_the_librarys_and_carry_their_verdicts(client, served
     assert verdicts == [(r.origin, r.match, r.confidence, r.flags) for r in results]
     assert client.translate(page, format="html") == html == f"<p>{TARGET}</p><script>let a</script>"
     assert client.translate([]) == []
+    assert client.translate(f"<![x[ ]]>{SOURCE}<![ >", format="html") == f"<![x[ ]]>{TARGET}<![ >"
 
 
 def test_weblates_markers_are_placeholders(client):
@@ -135,6 +138,16 @@ def test_corrections_that_wait_share_a_commit_but_not_their_fate(port, served, m
     assert [reply.result()[0] for reply in replies] == [200, 200, 400, 200, 200]
     assert groups == [1, 3, 1]
     assert Client(port).translate(["One.", "Two."]) == ["Ein.", "Zwei."]
+
+
+def test_no_correction_waits_for_upkeep(client, monkeypatch):
+    go, done = threading.Event(), []
+    monkeypatch.setattr(upkeep, "catch_up", lambda *_, **__: done.append(go.wait(60)))
+    for wording in ("Bald.", "Gleich."):
+        client.ok("/suggest", q="Soon.", s=wording)
+    assert not done
+    go.set()
+    until(lambda: len(done) == 2)
 
 
 def test_stores_of_one_model_share_it_and_weblates_test_passes_without_german(served, checkpoints, tmp_path):

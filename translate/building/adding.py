@@ -2,7 +2,7 @@
 
 import logging
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import chain, islice
 from pathlib import Path
@@ -50,15 +50,18 @@ def add(
         return outcome
 
 
-def add_together(store: kvstore.Store, model: Model, adds: Sequence[list[StoredPair]]) -> list[InputError | None]:
+def add_together(
+    store: kvstore.Store, model: Model, adds: Sequence[list[StoredPair]], later: Callable[[Callable[[], None]], object]
+) -> list[InputError | None]:
     """Make several small adds in one commit, each with the effect that it would have alone.
 
     No two may bring one source for one owner. An add is made whole or refused, and for each this returns any refusal.
+    `later` is given the store's upkeep, which may take seconds.
     """
     adding = _Add(store, model, jobs.Execution())
     refusals = adding.together(adds)
     if not all(refusals):
-        adding.keep_up(briefly=True)
+        later(lambda: adding.keep_up(briefly=True))
     return refusals
 
 

@@ -1,9 +1,11 @@
 """The one thread that changes a store. Corrections that wait together share a commit."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from kvstore.kernels import parallel
@@ -15,6 +17,7 @@ from . import refusals
 from .lanes import Lanes
 
 T = TypeVar("T")
+log = logging.getLogger("translate.server")
 _GROUP = 64  # Pairs, beyond which a commit takes in no further request.
 
 
@@ -30,6 +33,7 @@ class _Waiting(NamedTuple):
 class Scribe:
     def __init__(self, translator: Translator, lanes: Lanes) -> None:
         self._translator, self._lanes, self._thread = translator, lanes, ThreadPoolExecutor(1, "scribe")
+        self._keeper = ThreadPoolExecutor(1, "upkeep")  # No correction waits while a grown store is fitted again.
         self._waiting: deque[_Waiting] = deque()
         self._places = threading.Semaphore(refusals.WRITES)
 
@@ -50,6 +54,7 @@ class Scribe:
 
     def close(self) -> None:
         self._thread.shutdown()
+        self._keeper.shutdown()
 
     def _in_turn(self, work: Callable[[], T], *adds: _Waiting) -> T:
         if not self._places.acquire(blocking=False):
@@ -73,7 +78,8 @@ class Scribe:
     def _commit(self, group: list[_Waiting]) -> None:
         errors: list[Exception | None]
         try:
-            errors = [*add_together(self._translator.store, self._translator.model, [add.pairs for add in group])]
+            store, model = self._translator.store, self._translator.model
+            errors = [*add_together(store, model, [add.pairs for add in group], partial(self._keeper.submit, _keep_up))]
         except Exception as error:
             if len(group) > 1:  # One customer's failure, and its message, must not become another's.
                 for add in group:
@@ -85,3 +91,11 @@ class Scribe:
                 add.durable.set_exception(failure)
             else:
                 add.durable.set_result(None)
+
+
+def _keep_up(work: Callable[[], None]) -> None:
+    try:
+        work()
+    except Exception as error:
+        log.error("The pairs are stored, but the store could not be fitted to them (%s).", type(error).__name__)
+    parallel.release()
