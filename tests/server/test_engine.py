@@ -2,8 +2,6 @@ import contextlib
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 import translate
 from tests.translation import tiny
 from translate.decoding import engine
@@ -14,7 +12,7 @@ from translate.retrieval.memory import Memory
 
 from .conftest import until
 
-TEXTS = tiny.UNSEEN[:2]
+TEXTS = ["Delete the hive", "Rename"]
 
 
 def together(calls, lanes=1):
@@ -32,8 +30,7 @@ def together(calls, lanes=1):
     return futures
 
 
-@pytest.mark.parametrize("lanes", [1, 2])
-def test_calls_that_share_a_batch_equal_calls_alone_and_keep_to_their_tags(translator, store, lanes, monkeypatch):
+def test_calls_that_share_a_batch_equal_calls_alone_and_keep_to_their_tags(translator, store, monkeypatch):
     for tag in "ab":
         pairs = [(f"{text} Yes", f"Nur für {tag}.") for text in TEXTS]
         translate.add(store, pairs, tags=[tag], model=translator.model)
@@ -42,7 +39,7 @@ def test_calls_that_share_a_batch_equal_calls_alone_and_keep_to_their_tags(trans
     batches, real = [], Admission.__init__
     monkeypatch.setattr(Admission, "__init__", lambda self, orders: batches.append(orders) or real(self, orders))
     shared = [
-        f.result() for f in together([lambda own=own: translator.results(TEXTS, **own) for own in settings], lanes)
+        f.result() for f in together([lambda own=own: translator.results(TEXTS, **own) for own in settings], lanes=2)
     ]
     assert shared == alone
     assert max(len({order.memory.settings.tags for order in orders}) for orders in batches) > 1

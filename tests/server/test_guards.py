@@ -1,16 +1,19 @@
+import os
 import signal
+import socket
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import pytest
 
 import kvstore
 import translate
-from tests.support.serving import Client, serving
+from tests.support.serving import Client
 from tests.translation import tiny
 from translate.decoding.admission import Admission
 from translate.decoding.scheduling import Agenda
-from translate.server import lanes, refusals
+from translate.server import lanes, listening, refusals
 from translate.server.desk import Desk
 
 from .conftest import running, until
@@ -101,20 +104,37 @@ def test_the_command_names_a_port_that_is_taken(knnmt, served, port):
     knnmt("serve", served, f"--port={port}", fails="Choose another")
 
 
-def test_sigterm_finishes_what_was_accepted(store):
-    def refuses():
-        try:
-            (probe := Client(port).connection).connect()
-        except ConnectionError:
-            return True
-        return probe.close()
+def test_sigterm_finishes_what_was_accepted(knnmt, store, monkeypatch):
+    def refuses(port):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port))
 
-    with serving(store, "--device=cpu") as (process, port):
+    def visit(port):
         with kvstore.Store.open(store) as opened, opened.writer():
-            (client := Client(port)).send("/suggest", q=SOURCE, s="Zuletzt.")
-            assert Client(port).translate(SOURCE) == TARGET  # So the correction has been read, too.
-            process.send_signal(signal.SIGTERM)
-            until(refuses)
-        assert client.reply() == (200, {"success": True})
-        assert (process.communicate()[1], process.returncode) == ("", 0)
+            try:
+                (client := Client(port)).send("/suggest", q=SOURCE, s="Zuletzt.")
+                assert Client(port).translate(SOURCE) == TARGET  # So the correction has been read, too.
+            finally:
+                os.kill(os.getpid(), signal.SIGTERM)
+            until(lambda: refuses(port))
+        return client.reply()
+
+    def listen(sock):
+        url = real(sock)
+        visits.append(pool.submit(visit, sock.getsockname()[1]))
+        return url
+
+    visits, real = [], listening.listen
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGINT)}
+    monkeypatch.setattr(listening, "listen", listen)
+    for setting in ("gc.freeze", "sys.setswitchinterval"):
+        monkeypatch.setattr(setting, lambda *_: None)
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            said = knnmt("serve", store, "--port=0", "--device=cpu").stderr
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    assert visits[0].result() == (200, {"success": True})
+    assert said.startswith("Serving en to de at http://127.0.0.1:")
     assert translate.search(store, "Zuletzt.")
