@@ -43,7 +43,7 @@ def allow(threads: int) -> None:
 def _pauses() -> list[Callable[[int], object]]:
     """Of torch's copy of GNU OpenMP, whose names are global, and of the one that Numba loads."""
     _pool_size()
-    found = []
+    found: list[Callable[[int], object]] = []
     for name in (None, "libgomp.so.1"):
         with contextlib.suppress(OSError, AttributeError):
             if hasattr(library := ctypes.CDLL(name, os.RTLD_NOLOAD), "GOMP_parallel") and not hasattr(

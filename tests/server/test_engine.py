@@ -34,7 +34,7 @@ def test_calls_that_share_a_batch_equal_calls_alone_and_keep_to_their_tags(trans
     for tag in "ab":
         pairs = [(f"{text} Yes", f"Nur für {tag}.") for text in TEXTS]
         translate.add(store, pairs, tags=[tag], model=translator.model)
-    settings = [{}, {"tags": ["a"]}, {"tags": ["b"]}, {"tags": ["b", "a"], "glossary": {"the": "das"}}]
+    settings = [{}, {"tags": ["a"]}, {"tags": ["b"]}, {"tags": ["b", "a"], "glossary": {"hive": "hive"}}]
     alone = [translator.results(TEXTS, **own) for own in settings]
     batches, real = [], Admission.__init__
     monkeypatch.setattr(Admission, "__init__", lambda self, orders: batches.append(orders) or real(self, orders))

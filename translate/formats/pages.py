@@ -101,7 +101,7 @@ class _Tokens(HTMLParser):
 
     handle_pi = unknown_decl = handle_comment
 
-    def parse_marked_section(self, i: int, report: int = 1) -> int:
+    def parse_marked_section(self, i: int, report: bool = True) -> int:
         """As a browser does. Python's own fails an assertion on a section that it does not know."""
         if self.rawdata.startswith("<![CDATA[", i):
             return super().parse_marked_section(i, report)

@@ -5,7 +5,6 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 from kvstore.kernels import parallel
@@ -66,6 +65,9 @@ class Scribe:
             self._thread.submit(parallel.release)
             self._places.release()
 
+    def _later(self, work: Callable[[], None]) -> None:
+        self._keeper.submit(_keep_up, work)
+
     def _group(self) -> list[_Waiting]:
         """A second wording of a source waits for the next commit, in which it corrects the first."""
         group = [self._waiting.popleft()]
@@ -79,7 +81,7 @@ class Scribe:
         errors: list[Exception | None]
         try:
             store, model = self._translator.store, self._translator.model
-            errors = [*add_together(store, model, [add.pairs for add in group], partial(self._keeper.submit, _keep_up))]
+            errors = [*add_together(store, model, [add.pairs for add in group], self._later)]
         except Exception as error:
             if len(group) > 1:  # One customer's failure, and its message, must not become another's.
                 for add in group:
