@@ -1,5 +1,6 @@
 """Which stored pairs a call may use, and finding pairs among those."""
 
+import functools
 import logging
 import weakref
 from collections.abc import Collection, Sequence
@@ -28,7 +29,7 @@ class Scope:
 
     def __init__(self, view: "kvstore.Snapshot", settings: Settings) -> None:
         pairs.require_tags(view, settings.tags)
-        self._view, self._chosen = view, (settings.tags, settings.all_tags)
+        self._view = view
         if settings.all_tags:
             self._whole = view.only(without=pairs.unused(view))
             self._levels = [self._whole]
@@ -54,11 +55,10 @@ class Scope:
     def habits(self) -> list[typography.Habits]:
         """The typography of each tag's translations, and of the shared ones."""
 
-        def learn() -> list[typography.Habits]:
-            samples = (islice(level.entries(), _STYLE_SAMPLE) for level in self._levels)
-            return [typography.habits(entry.text["target"] for entry in sample) for sample in samples]
+        def learn(level: "kvstore.Snapshot") -> typography.Habits:
+            return typography.habits(entry.text["target"] for entry in islice(level.entries(), _STYLE_SAMPLE))
 
-        return self._view.cached((typography.habits, self._chosen), learn)
+        return [level.cached(typography.habits, functools.partial(learn, level)) for level in self._levels]
 
     def nearest(
         self,
