@@ -22,7 +22,10 @@ class Admission:
         self._orders, self._memory = orders, orders[0].memory
         memory, pieces = self._memory, [order.piece for order in orders]
         self.network = memory.network
-        self._reading = self.network.read([piece.source.tokens for piece in pieces])
+        cautions = [order.caution for order in orders if order.caution]
+        self._rivals = [at for at, caution in enumerate(cautions) for _ in caution.rivals]
+        sources = [piece.source for piece in pieces] + [rival for caution in cautions for rival in caution.rivals]
+        self._reading = self.network.read([source.tokens for source in sources])
         self._guide: Guide | None = None
         self.choices = [Choice([], [], 0.0)] * len(orders)
         if memory.settings.weight == 0:
@@ -30,8 +33,8 @@ class Admission:
         self.choices = self._choose()
         limit = _SUBSET_BYTES[memory.device.type == "cpu"] if len(orders) > 1 else None  # Past it, the batch halves.
         self._guide = subsets = memory.fetch(self.choices, pieces, limit)
-        if cautions := [order.caution for order in orders if order.caution]:
-            self._guide = Contrast(subsets, memory.model, self.network, cautions)
+        if cautions:
+            self._guide = Contrast(subsets, memory.model, cautions)
 
     def _choose(self) -> list[Choice]:
         """Each order keeps to its own memory's pairs, whatever the others may see."""
@@ -59,4 +62,6 @@ class Admission:
             length_ratio=memory.length_ratio,
         )
         sources = [order.piece.source for order in self._orders]
-        return decoder.admit(self._reading, sources, rules=memory.model.rules, search=search, guide=self._guide)
+        return decoder.admit(
+            self._reading, sources, rules=memory.model.rules, search=search, guide=self._guide, rivals=self._rivals
+        )

@@ -13,7 +13,7 @@ from translate.models.codec import Source
 from translate.networks.logits import Logits
 from translate.networks.transfers import Upload
 
-from .guide import Guide, Mixture, Rows
+from .guide import Guide, Mixture, Rows, Twins, paired
 from .hypotheses import TRACE, Hypothesis, traced
 from .rules import History, Rules
 from .scores import Scores
@@ -44,10 +44,17 @@ class Search:
 
 
 class Beams:
-    """R rows, sorted by sentence. A sentence has up to `width`, and none once it has ended."""
+    """R rows, sorted by sentence. A sentence has up to `width`, and none once it has ended.
 
-    def __init__(self, sources: Sequence[Source], rules: Rules, search: Search, guide: Guide | None) -> None:
+    After them the network has their twins, for each of the `rivals`, which are given by their sentences.
+    """
+
+    def __init__(
+        self, sources: Sequence[Source], rules: Rules, search: Search, guide: Guide | None, rivals: Sequence[int] = ()
+    ) -> None:
         self.sentences = np.arange(len(sources))  # (R,)
+        self._rivals = np.array(rivals, np.int64)
+        self._twins = paired(self._rivals, self.sentences)
         self._sources, self._rules, self._search, self._guide = sources, rules, search, guide
         self._prefixes = np.array([source.prefix for source in sources])  # (B, P)
         self._limits = np.array([source.limit for source in sources])
@@ -67,15 +74,34 @@ class Beams:
             reach=search.pruning.reach,
         )
 
+    def __len__(self) -> int:
+        """The network's rows."""
+        return len(self.sentences) + len(self._twins[1])
+
     def prepare(self, upload: Upload) -> np.ndarray:
-        """Plan the next search, and return (R,) what the network reads next."""
+        """Plan the next search, and return what the network reads next."""
         self._find = self._guide and self._guide.plan(self.sentences, upload)
         if self._length <= self._prefixes.shape[1]:
-            return self._prefixes[self.sentences, self._length - 1]
-        return self._rules.alphabet.fed(self._trace["token"][:, -1])
+            inputs = self._prefixes[self.sentences, self._length - 1]
+        else:
+            inputs = self._rules.alphabet.fed(self._trace["token"][:, -1])
+        return np.append(inputs, inputs[self._twins[1]]) if len(self._rivals) else inputs
 
     def advance(self, queries: torch.Tensor, logits: Logits) -> np.ndarray:
         """Choose the next tokens, given the network's answer to `prepare`'s. Returns each new row's parent."""
+        if not len(self._rivals):
+            return self._advance(queries, logits, None)
+        count = len(self.sentences)
+        twins = Twins(self._twins[1], logits[count:]) if len(self) > count else None
+        return self._with_twins(self._advance(queries[:count], logits[:count], twins), count)
+
+    def _with_twins(self, parents: np.ndarray, count: int) -> np.ndarray:
+        """The parents of the new rows among the `count` old ones, and then those of their twins."""
+        old, self._twins = self._twins, paired(self._rivals, self.sentences)
+        wanted = self._twins[0] * count + parents[self._twins[1]]
+        return np.append(parents, count + np.searchsorted(old[0] * count + old[1], wanted))
+
+    def _advance(self, queries: torch.Tensor, logits: Logits, twins: Twins | None) -> np.ndarray:
         length, self._length = self._length, self._length + 1
         if length < self._prefixes.shape[1]:
             return np.arange(len(self.sentences))
@@ -85,7 +111,7 @@ class Beams:
             Scores.of(logits)  # Names the cause if that is NaN.
             raise
         scores = self._rules.score(logits, self._policy.candidates, self._search.width == 1, self._histories(), found)
-        rows = Rows.stepped(self.sentences, queries, scores, self._trace["token"])
+        rows = Rows.stepped(self.sentences, queries, scores, self._trace["token"], twins)
         mixture = self._guide.consult(rows) if self._guide else Mixture.unguided(len(self.sentences))
         if self._search.random:
             scores = scores.only(mixture.dense(scores).exp().multinomial(1, generator=self._search.random))
@@ -116,7 +142,8 @@ class Beams:
 
     def drop(self, sentence: int) -> np.ndarray:
         """End a sentence now. Returns the rows that stay."""
-        return self._keep(np.flatnonzero(self.sentences != sentence))
+        count = len(self.sentences)
+        return self._with_twins(self._keep(np.flatnonzero(self.sentences != sentence)), count)
 
     def _keep(self, rows: np.ndarray) -> np.ndarray:
         self.sentences, self._trace, self._sums = self.sentences[rows], self._trace[rows], self._sums[rows]

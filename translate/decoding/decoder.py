@@ -31,12 +31,22 @@ class Decoder:
 
     @torch.inference_mode()
     def admit(
-        self, reading: Reading, sources: Sequence[Source], *, rules: Rules, search: Search, guide: Guide | None = None
+        self,
+        reading: Reading,
+        sources: Sequence[Source],
+        *,
+        rules: Rules,
+        search: Search,
+        guide: Guide | None = None,
+        rivals: Sequence[int] = (),
     ) -> range:
-        """Start on sources that this decoder's network has read. Returns their tickets."""
+        """Start on sources that this decoder's network has read. Returns their tickets.
+
+        After them it may have read `rivals`, given here by the sources that they belong to.
+        """
         tickets = range(self._issued, self._issued + len(sources))
         self.stepper.admit(reading)
-        self._running[tickets], self._issued = Beams(sources, rules, search, guide), tickets.stop
+        self._running[tickets], self._issued = Beams(sources, rules, search, guide, rivals), tickets.stop
         return tickets
 
     @torch.inference_mode()
@@ -65,7 +75,7 @@ class Decoder:
     def _rows(self) -> list[tuple[range, Beams, slice]]:
         found, start = [], 0
         for tickets, beams in self._running.items():
-            found.append((tickets, beams, slice(start, start := start + len(beams.sentences))))
+            found.append((tickets, beams, slice(start, start := start + len(beams))))
         return found
 
     def _keep(self, rows: list[np.ndarray]) -> dict[int, list[Hypothesis]]:

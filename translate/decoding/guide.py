@@ -7,10 +7,23 @@ import numpy as np
 import torch
 
 from translate.networks.interface import Tokens
-from translate.networks.logits import dense
+from translate.networks.logits import Logits, dense
 from translate.networks.transfers import Upload
 
 from .scores import Found, Neighbours, Scores
+
+
+class Twins(NamedTuple):
+    """Rows that have written the same tokens as some others, for a rival source."""
+
+    rows: np.ndarray  # Whose twin each is.
+    logits: Logits
+
+
+def paired(rivals: np.ndarray, sentences: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Given the sentence of each rival and of each row: the rival and the row of each twin."""
+    rival, row = np.nonzero(rivals[:, None] == sentences)
+    return rival, row
 
 
 class Rows(NamedTuple):
@@ -21,10 +34,13 @@ class Rows(NamedTuple):
     scores: Scores
     written: np.ndarray  # (R, T) each row's tokens so far, after the forced ones
     lengths: np.ndarray  # (R,) how many of those count
+    twins: "Twins | None" = None
 
     @classmethod
-    def stepped(cls, sentences: np.ndarray, queries: torch.Tensor, scores: Scores, written: np.ndarray) -> "Rows":
-        return cls(sentences, queries, scores, written, np.full(len(written), written.shape[1]))
+    def stepped(
+        cls, sentences: np.ndarray, queries: torch.Tensor, scores: Scores, written: np.ndarray, twins: "Twins | None"
+    ) -> "Rows":
+        return cls(sentences, queries, scores, written, np.full(len(written), written.shape[1]), twins)
 
     @classmethod
     def forced(cls, targets: Sequence[Tokens], queries: torch.Tensor, scores: Scores) -> "Rows":

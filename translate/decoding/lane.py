@@ -14,9 +14,11 @@ from .decoder import Decoder
 from .scheduling import AGAIN, CHORE, FIRST, USUAL_BEAM, Agenda, Decoded, Order, Ticket
 
 _REFILL = 1 / 4  # Of a batch. More is taken in once so little runs,
-_PAUSE, _MOST_ADMISSIONS = 6, 3  # but only after so many steps, since each admission costs some Python in every step.
+_PAUSE, _MOST_ADMISSIONS = 6, 4  # but only after so many steps, since each admission costs some Python in every step.
 _FEWEST_TOKENS = 192  # That are worth dividing among lanes.
-_GATHERED = 24  # Later orders, or chores, that go before a call's waiting first orders.
+# Tokens of later orders, or of chores, that go before a call's first orders. A long sentence's attempts would otherwise
+# run alone at the end.
+_GATHERED = 128
 
 
 class _Running(NamedTuple):
@@ -46,7 +48,7 @@ class Lane:
         """Do what is due: chores, an admission, and a step."""
         self._retire_cancelled()
         self._chore()
-        if not self._running or (self._steps - self._admitted >= _PAUSE and self._has_room()):
+        if not self._running or (self._steps - self._admitted >= _PAUSE and self._may_admit()):
             self._admit()
         if self._running:
             self._step()
@@ -62,7 +64,7 @@ class Lane:
         if self._running and self._steps - self._chored < _PAUSE:
             return
         self._chored = self._steps
-        while tickets := self._agenda.take(CHORE, lambda *_: min(SCORED_TOKENS, self._room), _GATHERED // 2):
+        while tickets := self._agenda.take(CHORE, lambda *_: min(SCORED_TOKENS, self._room), 2 * _GATHERED):
             work, items = tickets[0].request.kind, [ticket.request.item for ticket in tickets]
             try:
                 outcomes = batches.within_memory(work, items)
@@ -76,14 +78,12 @@ class Lane:
         settings, usual = order.memory.settings, order.memory.model.batch_tokens
         return min(settings.batch_tokens or usual * USUAL_BEAM // max(USUAL_BEAM, settings.beam), self._room)
 
-    def _has_room(self) -> bool:
+    def _may_admit(self) -> bool:
         running = self._running.values()
-        order = next(iter(running)).ticket.request
         return (
-            not order.pads
+            not next(iter(running)).ticket.request.pads
             and not self._agenda.has_suspects()
             and len({own.admission for own in running}) < _MOST_ADMISSIONS
-            and sum(own.ticket.request.size for own in running) <= _REFILL * self._batch_tokens(order)
         )
 
     def _take(self) -> list[Ticket]:
@@ -91,14 +91,18 @@ class Lane:
             fair = max(order.size * count // self._lanes, _FEWEST_TOKENS) if self._lanes > 1 else self._room
             return min(self._batch_tokens(order), fair)
 
-        again = not any(own.ticket.request.caution for own in self._running.values())  # Rivals cost a pass each.
-        return (again and self._agenda.take(AGAIN, share, _GATHERED)) or self._agenda.take(FIRST, share)
+        orders = [own.ticket.request for own in self._running.values()]
+        # The helper's batch will not run beside this one.
+        low = (
+            self._helper or not orders or sum(order.size for order in orders) <= _REFILL * self._batch_tokens(orders[0])
+        )
+        return self._agenda.take(AGAIN, share, _GATHERED) or (self._agenda.take(FIRST, share) if low else [])
 
     def _admit(self) -> None:
         (tickets, prepared), self._ahead = self._ahead or (self._take(), None), None
+        self._admitted = self._steps
         if not tickets:
             return
-        self._admitted = self._steps
         try:
             admission = prepared.result() if prepared else Admission([ticket.request for ticket in tickets])
         except Exception as error:

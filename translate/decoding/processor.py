@@ -13,16 +13,40 @@ from translate.errors import InputError
 from translate.models.checkpoint import fingerprint
 from translate.models.model import Piece
 from translate.networks.generic import GenericNetwork, KeyHook
+from translate.networks.interface import Network
 from translate.retrieval.contrast import Caution, Contrast, Pressure
 from translate.retrieval.matches import Choice
 from translate.translator import Translator
 
-from .guide import Guide, Rows
+from .guide import Guide, Rows, Twins, paired
 from .scores import Scores
 
 # `generate` allows no second attempt, so every sentence is held against its nearest stored variant from the start.
 _PRESSURE = Pressure(contrast=1.0, distrust=0.3, owed_digits=3.0)
 _CANDIDATES = 16  # Of the network's best tokens, so many can earn a bonus.
+
+
+class _Rivals:
+    """Steps the network on the rivals. `generate` does not say how it reorders its beams, so their tokens must."""
+
+    def __init__(self, network: Network, cautions: Sequence[Caution]) -> None:
+        rivals = [rival for caution in cautions for rival in caution.rivals]
+        self._sentences = np.repeat(np.arange(len(cautions)), [len(caution.rivals) for caution in cautions])
+        self._starts, self._stepper = np.array([rival.prefix[-1] for rival in rivals]), network.stepper()
+        self._twins = {(at, b""): at for at in range(len(rivals))}  # The stepper's rows, by rival and tokens written.
+        if rivals:
+            self._stepper.admit(network.read([rival.tokens for rival in rivals]))
+            for forced in np.array([rival.prefix[:-1] for rival in rivals]).T:
+                self._stepper.step(forced.copy())
+
+    def step(self, sentences: np.ndarray, written: np.ndarray) -> Twins | None:
+        rivals, rows = paired(self._sentences, sentences)
+        if not len(rivals):
+            return None
+        twins = list(zip(rivals.tolist(), written[rows], strict=True))
+        self._stepper.keep(np.array([self._twins[rival, past[:-1].tobytes()] for rival, past in twins]))
+        self._twins = {(rival, past.tobytes()): at for at, (rival, past) in enumerate(twins)}
+        return Twins(rows, self._stepper.step(written[rows, -1] if written.size else self._starts[rivals])[1])
 
 
 class LogitsProcessor(transformers.LogitsProcessor):
@@ -58,6 +82,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._subsets, self._guide = subsets, cast(Guide, subsets)
         self._cautions = list(map(self._caution, self._pieces, subsets.choices)) if memory.adaptive else None
         self._hook: KeyHook | None = None
+        self._rivals: _Rivals | None = None
 
     def _caution(self, piece: Piece, choice: Choice) -> Caution:
         return Caution(
@@ -101,9 +126,11 @@ class LogitsProcessor(transformers.LogitsProcessor):
             return scores
         queries = self._hook.keys[:, -1]  # Before the rivals run, since they may pass the same hook.
         if input_ids.shape[1] == self._skip and self._cautions:
-            self._guide = Contrast(self._subsets, self._model, self._network, self._cautions)
+            self._guide = Contrast(self._subsets, self._model, self._cautions)
+            self._rivals = _Rivals(self._network, self._cautions)
         base = Scores.of(scores, _CANDIDATES)
         sentences = np.arange(len(scores)) // (len(scores) // len(self._sources))
         written = input_ids[:, self._skip :].cpu().numpy()
-        mixture = self._guide.consult(Rows.stepped(sentences, queries, base, written))
+        twins = self._rivals.step(sentences, written) if self._rivals else None
+        mixture = self._guide.consult(Rows.stepped(sentences, queries, base, written, twins))
         return mixture.dense(base) + torch.from_numpy(base.norms).to(scores.device)[:, None]  # Keeps the total.

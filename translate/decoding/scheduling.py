@@ -166,13 +166,13 @@ class Agenda:
     def take(self, stage: int, most: Callable[[Any, int], int], least: int = 0) -> list[Ticket]:
         """Tickets of one kind, with up to `most(a request, how many wait)` tokens or one sentence.
 
-        While a call has first orders waiting, its other requests wait until there are `least`.
+        While a call has first orders waiting, its other requests wait until they have `least` tokens.
         """
         with self.changed:
             calls = sorted(self._calls, key=lambda call: (call.passed < _PATIENCE, call.open))
             for call in calls:
                 for kind, queue in call.waiting[stage].items():
-                    if stage == FIRST or len(queue) >= least or not call.waiting[FIRST]:
+                    if stage == FIRST or not call.waiting[FIRST] or sum(own.request.size for own in queue) >= least:
                         company = [call] if call.suspect else [other for other in calls if not other.suspect]
                         queues = [other.waiting[stage] for other in company if kind in other.waiting[stage]]
                         taken = _taken(queues, kind, most(queue[0].request, sum(len(own[kind]) for own in queues)))

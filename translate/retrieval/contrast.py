@@ -1,6 +1,6 @@
 """A guide for further attempts, which steers the beam towards what only the source says."""
 
-from collections import Counter
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from translate.decoding.guide import Mixture, Rows
 from translate.decoding.scores import Scores
 from translate.models.codec import Source
 from translate.models.model import Model
-from translate.networks.interface import Network
 from translate.networks.transfers import Upload
 
 from .subsets import Finder, Subsets
@@ -35,23 +34,15 @@ class Caution(NamedTuple):
 
 
 class Contrast:
-    """Steps the network on the rivals too, with the same tokens, and gives the mixture's candidates a bonus."""
+    """Gives the mixture's candidates a bonus, by what their rows' twins make of them."""
 
-    def __init__(self, subsets: Subsets, model: Model, network: Network, cautions: Sequence[Caution]) -> None:
+    def __init__(self, subsets: Subsets, model: Model, cautions: Sequence[Caution]) -> None:
         self._subsets, self._codec = subsets, model.codec
         self._contrast, self._distrust, self._owed = np.array([caution.pressure for caution in cautions]).T
         self._copies = model.as_targets([caution.numbers_of or "" for caution in cautions])
         # As the network writes them: with the digits of masks, and without those of the placeholders.
         self._texts = [None if c.numbers_of is None else model.piece(c.numbers_of).seen for c in cautions]
-        rivals = [rival for caution in cautions for rival in caution.rivals]
-        self._sentences = np.repeat(np.arange(len(cautions)), [len(caution.rivals) for caution in cautions])
-        self._starts = np.array([rival.prefix[-1] for rival in rivals])
-        self._stepper = network.stepper()
-        self._twins = {(at, b""): at for at in range(len(rivals))}  # The stepper's rows, by rival and tokens written.
-        if rivals:
-            self._stepper.admit(network.read([rival.tokens for rival in rivals]))
-            for forced in np.array([rival.prefix[:-1] for rival in rivals]).T:
-                self._stepper.step(forced.copy())
+        self._counted = np.array([text is not None for text in self._texts])
 
     def plan(self, sentences: np.ndarray, upload: Upload) -> Finder:
         return self._subsets.plan(sentences, upload)
@@ -63,8 +54,10 @@ class Contrast:
         own = rows.sentences[:, None]
         lead = (self._by_rivals(rows, tokens) - base).clip(-_MOST_LEAD, _MOST_LEAD)
         bonus = np.nan_to_num(self._distrust[own] * base - self._contrast[own] * lead).astype(np.float32)
-        for row, column in np.argwhere(self._codec.digits.take(tokens, mode="clip") & (tokens >= 0)).tolist():
-            bonus[row, column] += self._for_digits(rows.sentences[row], tokens[row, column], rows.written[row])
+        digits = self._codec.digits.take(tokens, mode="clip") & (tokens >= 0) & self._counted[own]
+        for row in np.flatnonzero(digits.any(1)).tolist():
+            offered = tokens[row, digits[row]].tolist()
+            bonus[row, digits[row]] += self._for_digits(rows.sentences[row], offered, rows.written[row].tolist())
         return mixture._replace(bonus=bonus)
 
     def origins(self, places: np.ndarray) -> tuple[list[str], np.ndarray]:
@@ -73,25 +66,21 @@ class Contrast:
     def _by_rivals(self, rows: Rows, tokens: np.ndarray) -> np.ndarray:
         """(R, C) each token's largest log-probability given any of its row's rivals; NaN where there is none."""
         found = np.full(tokens.shape, np.nan, np.float32)
-        rivals, own = np.nonzero(self._sentences[:, None] == rows.sentences)  # A twin row for each of these.
-        if len(rivals):
-            written = rows.written[own]
-            twins = list(zip(rivals.tolist(), written, strict=True))
-            self._stepper.keep(np.array([self._twins[rival, past[:-1].tobytes()] for rival, past in twins]))
-            self._twins = {(rival, past.tobytes()): at for at, (rival, past) in enumerate(twins)}
-            last = self._codec.alphabet.fed(written[:, -1]) if written.size else self._starts[rivals]
-            scores = Scores.of(self._stepper.step(last)[1], unknown=self._codec.alphabet.unknown)
-            np.fmax.at(found, own, scores.at(tokens[own]))
+        if rows.twins:
+            scores = Scores.of(rows.twins.logits, unknown=self._codec.alphabet.unknown)
+            np.fmax.at(found, rows.twins.rows, scores.at(tokens[rows.twins.rows]))
         return found
 
-    def _for_digits(self, sentence: int, token: int, written: np.ndarray) -> float:
-        text = self._texts[sentence]
-        if text is None:
-            return 0.0
+    def _for_digits(self, sentence: int, offered: list[int], written: list[int]) -> list[float]:
+        text, runs = self._texts[sentence] or "", self._codec.digit_runs
         # Counted by the digit, because a number may be cut into tokens in more than one way.
-        runs = [run for value in [*written.tolist(), token] for run in self._codec.digit_runs.get(value, ())]
-        excess = Counter("".join(runs)) - Counter(text)
-        own = self._codec.digit_runs[token]
-        if any(run not in text or not excess.keys().isdisjoint(run) for run in own):
-            return -_FOREIGN_DIGITS
-        return self._owed[sentence] * (self._copies[sentence].count(token) > np.count_nonzero(written == token))
+        spent = "".join(run for token in written if token in runs for run in runs[token])
+
+        @functools.cache
+        def bonus(token: int) -> float:
+            own = "".join(runs[token])
+            if any(run not in text for run in runs[token]) or any((spent + own).count(d) > text.count(d) for d in own):
+                return -_FOREIGN_DIGITS
+            return self._owed[sentence] * (self._copies[sentence].count(token) > written.count(token))
+
+        return list(map(bonus, offered))
