@@ -133,14 +133,14 @@ def _on_random(data: Corpora, name: str, count: int, alone: bool) -> Iterator[tu
         yield from _rows(name + ", one at a time" * alone, runs, count, None)
 
 
-def batched(data: Corpora, alone: bool = False) -> None:
+def batched(data: Corpora, count: int = LINES, alone: bool = False) -> None:
     """t5-small, 500 test lines"""
-    report.table(COLUMNS, (row for d in ("it", "medical") for row in _on_text(data, data.store(d), d, LINES, alone)))
+    report.table(COLUMNS, (row for d in ("it", "medical") for row in _on_text(data, data.store(d), d, count, alone)))
 
 
 def single(data: Corpora) -> None:
-    """t5-small, 500 test lines, one at a time"""
-    batched(data, alone=True)
+    """t5-small, the first 100 test lines, one at a time"""
+    batched(data, 100, alone=True)
 
 
 def models(data: Corpora) -> None:

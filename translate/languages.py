@@ -72,9 +72,9 @@ def distance(tag: str, wanted: str) -> int | None:
         return None
     if have == want:
         return 0
-    same_script = script(tag) == script(wanted)
     if not (want.script or want.territory):
-        return 1 if same_script else 2
+        return 1
+    same_script = script(tag) == script(wanted)
     if not (have.script or have.territory):
         return 1 if same_script else 3  # For zh-TW, zh-Hant is nearer than zh.
     regions_differ = have.territory and want.territory and have.territory != want.territory

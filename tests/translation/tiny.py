@@ -72,7 +72,7 @@ def vocabulary(path, tokens):
 
 def fsmt_tokenizer(folder):
     """Its two vocabularies differ, so that using the wrong one shows."""
-    letters = [char + end for char in sorted(set("".join(TEXT) + "&;@#-1239")) for end in ("", "</w>")]
+    letters = [char + end for char in sorted(set("".join(TEXT) + "&;@#-1239apos")) for end in ("", "</w>")]
     letters += ["th", "the</w>", "@-@</w>"]
     (folder / "merges").write_text("t h\nth e</w>\n@ -\n@- @</w>\n")
     source, target = (vocabulary(folder / "en", FAIRSEQ + letters), vocabulary(folder / "de", FAIRSEQ + letters[::-1]))
