@@ -4,6 +4,7 @@ import atexit
 import gc
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -145,6 +146,14 @@ class _Messages(logging.Handler):
         say(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage())
 
 
+def _leave() -> None:
+    """Skip the last collection, unless Triton is loaded: it would print whatever is left of it as a leak."""
+    if "triton" in sys.modules:
+        gc.unfreeze()
+    else:
+        gc.freeze()
+
+
 def prepare_process() -> None:
     """Show our own messages and quieten the libraries'. Runs before any of them loads."""
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
@@ -152,7 +161,7 @@ def prepare_process() -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
     # The libraries bring a million objects that live to the end. Looking through them is a fifth of a short run.
     gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    atexit.register(_leave)
     log = logging.getLogger("translate")
     log.handlers, log.propagate = [_Messages()], False
     log.setLevel(logging.INFO)

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import subprocess
 import sys
@@ -153,3 +154,9 @@ def test_failures_leave_a_store_and_an_output_file_alone(knnmt, store, checkpoin
     knnmt("translate", tmp_path / "nowhere", "-i", tmp_path / "in", fails="nowhere")
     assert (tmp_path / "out").read_text() == "earlier"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["bad.tmx", "in", "out", "store"]
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="Triton is not installed")
+def test_a_command_that_loaded_triton_ends_in_silence():
+    script = "from kvstore_tools.options import prepare_process; prepare_process(); import triton"
+    assert subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stderr == b""

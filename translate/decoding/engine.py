@@ -76,6 +76,7 @@ class Engine:
 
     def run(self, tasks: Sequence[Task[T]], progress: Progress = quiet) -> list[T]:
         """May be called from many threads. If `progress` raises, the tasks stop."""
+        parallel.release()  # The caller's idle threads would halve the speed of a lane that has all the cores.
         call = self._agenda.add(tasks)
 
         def wait() -> None:

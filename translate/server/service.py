@@ -73,8 +73,11 @@ class Service:
         """Do `work` on a thread whose sentences join the running batches, until `left` is set."""
 
         def visit() -> T:
-            with engine.using(Visit(self._lanes, left)):
-                return work()
+            try:
+                with engine.using(Visit(self._lanes, left)):
+                    return work()
+            finally:
+                parallel.release()
 
         return self._threads.submit(visit)
 
