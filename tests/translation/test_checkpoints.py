@@ -31,7 +31,7 @@ FRAGILE = [
     'Er sagte "ja." und \'nein\', dann "vielleicht," (so) .',
     "50 % von 3 m² sind 1,5 m²; ½ ist 50 %.",
     "Datei .txt & Ordner <b>(x86-64)</b> ... fertig!",
-    "it’s ``so'' – E-Mail/Fax [1] @home #2",
+    "it’s ''so'' – E-Mail/Fax [1] @home #2",
 ]
 
 

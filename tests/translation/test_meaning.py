@@ -8,6 +8,8 @@ import pytest
 
 import translate
 from translate.checking import ladder
+from translate.formats import Pair
+from translate.text import Segment
 
 from .conftest import LANGUAGES
 from .tiny import PAIRS
@@ -66,11 +68,17 @@ def test_one_edit_does_not_hide_another(translator):
     assert "nicht" in output and "Sicherung" not in output
 
 
-def test_a_difference_around_a_placeholder_is_not_lost(tmp_path):
-    pairs = [("Please submit %d or fewer forms.", "Bitte höchstens %d Formulare abschicken.")]
+def test_a_difference_around_a_count_is_not_lost(tmp_path):
+    pairs = [
+        Pair(str(form), "Please submit %d or fewer forms.", f"Bitte höchstens %d {noun} abschicken.", context=noun)
+        for form, noun in enumerate(["Formular", "Formulare"])
+    ]
     translate.build(tmp_path / "s", pairs, model=MODEL, **LANGUAGES)
-    with translate.Translator.open(tmp_path / "s") as one:
-        assert "mindestens" in one.translate(["Please submit at least %(num)d forms."])[0]
+    one, many = "Please submit at least %(num)d form.", "Please submit at least %(num)d forms."
+    with translate.Translator.open(tmp_path / "s") as translator, translator.store.snapshot() as view:
+        segments = [Segment(many), Segment(one, number=1), Segment(many, number=2)]
+        results = translator.run(segments, translator.memory(view))[0]
+    assert [result.text for result in results if "mindestens" not in result.text] == []
 
 
 def test_the_papers_method_is_left_as_it_is_and_flagged(translator):

@@ -150,9 +150,17 @@ def _is_suspect(model: Model, attempt: Attempt, rival: Rival, leads: np.ndarray)
     # Where the memory overruled a token that only the source calls for, the rest must make up for it.
     overruled = -leads[:, 1] * (found.favourites != found.tokens)
     owed = max(min(overruled.max(), _MOST_OVERRULED), min(_PER_WORD * added.total(), _MOST_OWED))
-    if added and words(attempt.text or "") == words(rival.target):  # A mere copy needs more than noise to clear it.
+    if added and _is_copy(attempt, rival):  # That needs more than noise to clear it.
         owed = max(owed, _MOST_OWED * added.total())
     return leads[:, 0].sum() + owed > _TOLERANCE and not _has_term(model, attempt, rival, added.keys())
+
+
+def _is_copy(attempt: Attempt, rival: Rival) -> bool:
+    """Whether the translation is a stored one of the rival's source, which may have several, as its plural forms."""
+    matches = attempt.decoded.matches
+    sources = {match.source for match in matches if match.target == rival.target}
+    targets = [rival.target, *(match.target for match in matches if match.source in sources)]
+    return words(attempt.text or "") in map(words, targets)
 
 
 def _has_term(model: Model, attempt: Attempt, rival: Rival, added: Collection[str]) -> bool:

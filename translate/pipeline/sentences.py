@@ -12,7 +12,7 @@ from translate.models.model import Model, Piece
 from translate.progress import Progress, quiet
 from translate.result import Result
 from translate.retrieval.memory import Memory
-from translate.text import Hints, Segment, plurals, similarity, steps, typography
+from translate.text import Hints, Segment, is_variant, plurals, similarity, steps, typography, words
 from translate.text.cuts import Cut, Languages
 from translate.text.patterns import syntax_of
 
@@ -58,9 +58,8 @@ class _Sentence:
     def press(self) -> bool:
         """Be firmer with the terms that the latest answer lacks. False if there is nothing left to try."""
         result = self.answers[-1].result
-        # The count has become a word, or a stored pair, whose count is masked, can say more than the numeral does.
-        near = result.match >= _NEAR and not plurals.has_several_plurals(self.languages.target)
-        if self.hints.numeral and (near or "placeholders" in result.flags):
+        near = bool(self.hints.numeral) and self._is_near(self.answers[-1])
+        if near or (self.hints.numeral and "placeholders" in result.flags):  # Or the count has become a word.
             self.hints, self.answers = self.hints._replace(numeral=None), [] if near else self.answers
             return True
         lacking = list(self.uses) if _failed(result) else missed(self.uses, result.text, self.languages.target)
@@ -69,6 +68,13 @@ class _Sentence:
             alone = not use.inflected and not any(map(str.isalpha, self.text[: use.start] + self.text[use.end :]))
             self.uses[use] = _MASKED if use.term.is_name or alone else self.uses[use] + 1
         return bool(lacking)
+
+    def _is_near(self, answer: Answer) -> bool:
+        """Beside a stored pair, whose count is masked, a numeral says little and hides other differences."""
+        if plurals.has_several_plurals(self.languages.target):
+            return False
+        matches = answer.case.best.decoded.matches if answer.case and answer.result.origin == "adapted" else []
+        return answer.result.match >= _NEAR or any(is_variant(words(self.text), match.words) for match in matches)
 
     def best(self) -> Answer:
         """With the match of its own wording, and flagged if a term is missing altogether."""
